@@ -29,7 +29,8 @@ from tensorly.regression import CPRegressor
 import daskreg as dr
 from benchmarks.forecasting import days, field
 from benchmarks.harness import engine_read, local_cluster, print_table, race, scratch, stored_pair
-from benchmarks.peers import Flattened, Lagged, PlainReducedRank
+from benchmarks.peers.forecaster import Lagged
+from benchmarks.peers.linear import Flattened, PlainReducedRank
 from benchmarks.plain import PlainHOLRR, dask_read, dask_statistics
 from daskreg.jobs.models import build_model
 from daskreg.storage.outputs import write_data
