@@ -10,12 +10,11 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from math import prod
 from typing import Any
 
-import dask.array as da
 import joblib
 import numpy as np
 import xarray as xr
@@ -27,11 +26,11 @@ from sklearn.pipeline import make_pipeline
 from tensorly.regression import CPRegressor
 
 import daskreg as dr
-from benchmarks.forecasting import days, field
+from benchmarks import forecasting
 from benchmarks.harness import engine_read, local_cluster, print_table, race, scratch, stored_pair
 from benchmarks.peers.forecaster import Lagged
-from benchmarks.peers.linear import Flattened, PlainReducedRank
-from benchmarks.plain import PlainHOLRR, dask_read, dask_statistics
+from benchmarks.peers.linear import DaskLinear, DaskNystrom, Flattened, PlainReducedRank
+from benchmarks.plain import PlainHOLRR, dask_read
 from daskreg.jobs.models import build_model
 from daskreg.storage.outputs import write_data
 
@@ -54,6 +53,7 @@ class Entrant:
     peers: dict[str, Any]
     fit_flops: float
     predict_flops: float
+    dask_peers: dict[str, Any] = field(default_factory=dict)
 
     def build(self):
         return dr.Forecaster(lags=3) if self.name == "forecaster" else build_model(self.name, self.settings)
@@ -73,13 +73,27 @@ def entrants(size):
     kernel = {"Nystroem": Flattened(nystrom)} if m < samples else {"KernelRidge": Flattened(KernelRidge(kernel="rbf"))}
     # TensorLy's design matrices have a row for each sample and output, which only the tiny problem can hold.
     cp = {"TensorLy": CPRegressor(8, verbose=0)} if size == "tiny" else {}
-    low_rank = 2 * rank[0] * (p + q)
+    low_rank, dask_holrr = 2 * rank[0] * (p + q), {"Dask": DaskLinear(rank[0], rank[1:])}
     return {
-        "HOLRR": Entrant("holrr", {"rank": rank, "ridge": 1}, {"NumPy": PlainHOLRR(rank)}, cross + grams, low_rank),
-        "HOLRR-auto": Entrant("holrr", {}, {"RidgeCV": Flattened(ridge_cv)}, cross + grams, low_rank),
-        "Ridge": Entrant("ridge", {"ridge": 1}, {"scikit-learn": Flattened(linear_model.Ridge())}, cross, 2 * p * q),
+        "HOLRR": Entrant(
+            "holrr", {"rank": rank, "ridge": 1}, {"NumPy": PlainHOLRR(rank)}, cross + grams, low_rank, dask_holrr
+        ),
+        "HOLRR-auto": Entrant("holrr", {}, {"RidgeCV": Flattened(ridge_cv)}, cross + grams, low_rank, dask_holrr),
+        "Ridge": Entrant(
+            "ridge",
+            {"ridge": 1},
+            {"scikit-learn": Flattened(linear_model.Ridge())},
+            cross,
+            2 * p * q,
+            {"Dask": DaskLinear()},
+        ),
         "ReducedRank": Entrant(
-            "reduced-rank", {"rank": 8, "ridge": 1}, {"NumPy": Flattened(PlainReducedRank(8, 1))}, cross, low_rank
+            "reduced-rank",
+            {"rank": 8, "ridge": 1},
+            {"NumPy": Flattened(PlainReducedRank(8, 1))},
+            cross,
+            low_rank,
+            {"Dask": DaskLinear(8)},
         ),
         "KernelHOLRR": Entrant(
             "kernel-holrr",
@@ -87,6 +101,7 @@ def entrants(size):
             kernel,
             m * (2 * p + m + 2 * q) + grams,
             2 * m * p + low_rank,
+            {"Dask": DaskNystrom(DaskLinear(rank[0], rank[1:]), m)},
         ),
         "TuckerMAP": Entrant("tucker-map", {"rank": tucker}, cp, cross + grams, low_rank),
         "BayesianTucker": Entrant(
@@ -107,14 +122,17 @@ class Cell:
     flops: float = 0.0
 
 
+def calls(peers, method, *arguments):
+    return {name: partial(getattr(peer, method), *arguments) for name, peer in peers.items() if hasattr(peer, method)}
+
+
 def in_memory(entrant, data, folder, labeled) -> Iterator[Cell]:
     data, model = data[sorted(data)].compute(), entrant.build()
     plain = [array.values for array in data.values()]
     given, samples = list(data.values()) if labeled else plain, len(plain[0])
     forecaster = entrant.name == "forecaster"
 
-    def by_peer(method, *arguments):
-        return {name: partial(getattr(peer, method), *arguments) for name, peer in entrant.peers.items()}
+    by_peer = partial(calls, entrant.peers)
 
     def touch():
         return [np.ones(len(array)) @ array.reshape(len(array), -1) for array in plain]
@@ -124,7 +142,8 @@ def in_memory(entrant, data, folder, labeled) -> Iterator[Cell]:
     writing = partial(np.ones, predict().shape)
     yield Cell("predict", predict, by_peer("predict", plain[0]), writing, samples * entrant.predict_flops)
     if intervals := getattr(model, "hindcast_interval" if forecaster else "predict_interval", None):
-        yield Cell("intervals", partial(intervals, given[0]), {}, lambda: (writing(), writing()))
+        peers = by_peer("predict_interval", plain[0])
+        yield Cell("intervals", partial(intervals, given[0]), peers, lambda: (writing(), writing()))
     if forecaster:
         yield Cell("backtest", partial(dr.backtest, model, *given), by_peer("backtest", *plain), touch)
     if labeled:
@@ -138,27 +157,27 @@ def in_memory(entrant, data, folder, labeled) -> Iterator[Cell]:
 def on_cluster(entrant, data, folder) -> Iterator[Cell]:
     model, given, output = entrant.build(), [data[name] for name in sorted(data)], folder / "predicted.zarr"
     arrays, forecaster = [array.data for array in given], entrant.name == "forecaster"
-    x, peers = arrays[0].reshape(len(arrays[0]), -1), {}
-    if entrant.name in ("holrr", "ridge", "reduced-rank"):
-        peers = {"Dask": partial(dask_statistics, x, arrays[1], grams=entrant.name == "holrr")}
-    yield Cell("fit", partial(model.fit, *given), peers, partial(engine_read, *arrays), len(x) * entrant.fit_flops)
+    by_peer, reading, samples = partial(calls, entrant.dask_peers), partial(engine_read, *arrays), len(arrays[0])
+    yield Cell("fit", partial(model.fit, *given), by_peer("fit", *arrays), reading, samples * entrant.fit_flops)
 
     def write(result):
         write_data(result, output, overwrite=True)
 
+    def write_plainly(predict):
+        xr.DataArray(predict(), name="y").to_zarr(folder / "peer.zarr", mode="w", consolidated=False)
+
+    def compute(intervals):
+        dask_read(*[getattr(bound, "data", bound) for bound in intervals()])
+
     predict = partial(model.hindcast if forecaster else model.predict, given[0])
-    blank = predict().copy(data=da.zeros_like(predict().data))
-    if peers:
-        product = x @ model.coef_.values.reshape(x.shape[1], -1) + model.intercept_.values.ravel()
-        labeled = xr.DataArray(product.reshape(blank.shape), name="y")
-        peers = {"Dask": partial(labeled.to_zarr, folder / "peer.zarr", mode="w", consolidated=False)}
-    content = np.ones(blank.nbytes, np.uint8)
-    writing = partial(content.tofile, folder / "bytes")
-    yield Cell("predict", lambda: write(predict()), peers, writing, len(x) * entrant.predict_flops)
+    peers = {name: partial(write_plainly, call) for name, call in by_peer("predict", arrays[0]).items()}
+    writing = partial(np.ones(predict().nbytes, np.uint8).tofile, folder / "bytes")
+    yield Cell("predict", lambda: write(predict()), peers, writing, samples * entrant.predict_flops)
     if intervals := getattr(model, "hindcast_interval" if forecaster else "predict_interval", None):
-        yield Cell("intervals", lambda: dask_read(*[bound.data for bound in intervals(given[0])]), {}, writing)
+        peers = {name: partial(compute, call) for name, call in by_peer("predict_interval", arrays[0]).items()}
+        yield Cell("intervals", partial(compute, partial(intervals, given[0])), peers, writing)
     if forecaster:
-        yield Cell("backtest", partial(dr.backtest, model, *given), {}, partial(engine_read, *arrays))
+        yield Cell("backtest", partial(dr.backtest, model, *given), by_peer("backtest", *arrays), reading)
 
 
 def by_command(entrant, store, folder) -> Iterator[Cell]:
@@ -197,7 +216,8 @@ def open_store(folder, size, forecaster):
     if not forecaster:
         return path, stored_pair(path, samples, x_shape, y_shape, _CHUNK, "float64")
     if not path.exists():
-        series = xr.DataArray(field(samples, series_shape), {"time": days(samples)}, ("time", "lat", "lon"), "x")
+        values, days = forecasting.field(samples, series_shape), forecasting.days(samples)
+        series = xr.DataArray(values, {"time": days}, ("time", "lat", "lon"), "x")
         series.astype(float).chunk(time=_CHUNK).to_zarr(path, consolidated=False)
     return path, xr.open_zarr(path, consolidated=False)
 

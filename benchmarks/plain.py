@@ -60,12 +60,12 @@ def literal_holrr(x, y, rank, ridge):
 
 
 def dask_statistics(x, y, grams=True):
-    """HOLRR's statistics in `dask.array`: the means, then one `tensordot` for each product."""
+    """HOLRR's statistics in `dask.array`: the means, then one `tensordot` for each product. The means come last."""
     x_mean, y_mean = dask.compute(x.mean(0), y.mean(0))
     x, y = x - x_mean, y - y_mean
     others = [[other for other in range(y.ndim) if other != axis] for axis in range(1, y.ndim)]
     by_mode = [da.tensordot(y, y, (axes, axes)) for axes in others if grams]
-    return dask.compute(da.tensordot(x, x, (0, 0)), da.tensordot(x, y, (0, 0)), *by_mode)
+    return *dask.compute(da.tensordot(x, x, (0, 0)), da.tensordot(x, y, (0, 0)), *by_mode), x_mean, y_mean
 
 
 def dask_read(*arrays):
