@@ -52,7 +52,7 @@ def prediction_identity(model: Any, x: Labeled, interval: float | None, dtype: s
     """A digest of all that the predictions depend on."""
     encoder = Encoder(frozenset({"moments_", "provenance_", "checkpoint", "posterior_"}))
     settings = json.dumps([daskreg.__version__, encoder.encode(model), interval, np.dtype(dtype).name])
-    return tokenize(settings, encoder.arrays, data_fingerprint(x, *encoder.groups.values()))
+    return tokenize(settings, encoder.arrays, data_fingerprint(x))
 
 
 def check_interval(model: Any, interval: float | None) -> None:

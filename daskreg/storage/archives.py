@@ -37,9 +37,7 @@ def read_archive(filesystem: AbstractFileSystem, path: str) -> Any:
 
     try:
         with np.load(io.BytesIO(patiently(content, f"read the checkpoint {path}")), allow_pickle=False) as archive:
-            return Decoder(archive.__getitem__, archive.__getitem__).decode(
-                json.loads(archive["description"].tobytes())
-            )
+            return Decoder(archive.__getitem__).decode(json.loads(archive["description"].tobytes()))
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
         return None
 

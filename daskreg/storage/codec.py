@@ -1,12 +1,15 @@
-"""Objects as JSON, with their arrays and labeled data set aside by name. Nothing is pickled."""
+"""Objects as JSON, with their arrays set aside by name. Nothing is pickled."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any
 
+import cftime
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -18,15 +21,16 @@ from daskreg.redaction import redact
 from daskreg.storage.types import STORED_TYPES
 
 Json = Any
+_FILE_NAME = re.compile(r"\w[\w -]{0,60}")
 
 
 @dataclass
 class Encoder:
-    """Collects `arrays` and `groups` under the dotted path at which it meets them."""
+    """Collects `arrays` under the dotted path at which it meets them, and the `dims` of those that have any."""
 
     omit: frozenset[str] = frozenset()
     arrays: dict[str, Array] = field(default_factory=dict)
-    groups: dict[str, xr.Dataset] = field(default_factory=dict)
+    dims: dict[str, list[str]] = field(default_factory=dict)
     _seen: dict[int, tuple[object, Json]] = field(default_factory=dict)
 
     def encode(self, value: object, path: str = "") -> Json:
@@ -34,6 +38,8 @@ class Encoder:
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else {"float": str(float(value))}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
         if isinstance(value, np.datetime64 | np.timedelta64):
             return {"time": int(value.astype(np.int64)), "dtype": value.dtype.str}
         if isinstance(value, np.generic):
@@ -44,10 +50,7 @@ class Encoder:
 
     def _encode_compound(self, value: Any, path: str) -> Json:
         if isinstance(value, np.ndarray | da.Array):
-            if value.dtype.kind not in "fiub":
-                return {"values": self._list(np.ravel(value), path), "dtype": value.dtype.str, "shape": value.shape}
-            self.arrays[path] = np.asarray(value)
-            return {"array": path}
+            return self._array(np.asarray(value), path)
         if isinstance(value, xr.Dataset):
             return self._dataset(value, path)
         if isinstance(value, xr.DataArray):
@@ -65,6 +68,9 @@ class Encoder:
             return {"keys": self._list(value.keys(), f"{path}.keys"), "entries": self._list(value.values(), path)}
         if type(value).__name__ in STORED_TYPES and type(value) is _stored_type(type(value).__name__):
             return self._object(value, path)
+        if isinstance(value, cftime.datetime):
+            parts = [*value.timetuple()[:6], value.microsecond]
+            return {"date": parts, "calendar": value.calendar, "has_year_zero": value.has_year_zero}
         if isinstance(value, PurePath):
             return str(value)
         if callable(value):
@@ -90,35 +96,47 @@ class Encoder:
         settings = self._named(public, f"{path}.settings")
         return {"type": name, "settings": settings, "fitted": self._named(fitted, path)}
 
+    def _array(self, array: Array, path: str) -> Json:
+        if array.dtype.kind in "fiubUMm":
+            self.arrays[path] = array
+            return {"array": path}
+        if all(isinstance(entry, str) for entry in array.flat):
+            return {"objects": self._array(array.astype(object).astype(str), path)}
+        return {"values": self._list(array.ravel(), path), "dtype": array.dtype.str, "shape": array.shape}
+
     def _dataset(self, data: xr.Dataset, path: str) -> Json:
-        """Stores the values in a group. What Zarr would not give back exactly stays in the JSON."""
+        """Its arrays form a group of their own, with their dimensions, so that xarray can open them as they were."""
         levels = {
             str(dim): list(index.names)
             for dim in data.dims
             if isinstance(index := data.indexes.get(dim), pd.MultiIndex)
         }
-        plain = data.reset_index(list(levels)).drop_encoding()
-        described: dict[str, Json] = {}
-        for name, variable in plain.variables.items():
-            described[str(name)] = {"attrs": self._attrs(variable.attrs, f"{path}.{len(described)}"), "dtype": None}
-            if variable.dtype.kind in "UOT":
-                described[str(name)]["dtype"] = variable.dtype.str if variable.dtype.kind == "U" else "object"
-        group = f"{path}.labeled"
-        self.groups[group] = plain.drop_attrs().assign(
-            {name: v.astype(object, keep_attrs=False) for name, v in plain.variables.items() if v.dtype.kind == "U"}
-        )
-        coords = [str(name) for name in plain.coords]
-        attrs = self._attrs(data.attrs, f"{path}.attrs")
-        return {"group": group, "variables": described, "coords": coords, "levels": levels, "attrs": attrs}
+        plain = data.reset_index(list(levels)) if levels else data
+        variables = []
+        for number, (name, variable) in enumerate(plain.variables.items()):
+            place = f"{path}.labeled/{name if _FILE_NAME.fullmatch(str(name)) else f'variable.{number}'}"
+            self.dims[place] = list(map(str, variable.dims))
+            attrs = self.encode(dict(variable.attrs), f"{path}.{number}")
+            variables.append([str(name), self.dims[place], self._array(variable.to_numpy(), place), attrs])
+        attrs = self.encode(dict(data.attrs), f"{path}.attrs")
+        return {"variables": variables, "coords": list(map(str, plain.coords)), "levels": levels, "attrs": attrs}
 
-    def _attrs(self, attrs: Mapping[Any, Any], path: str) -> Json:
-        return self.encode(dict(attrs), path)
+
+def array_names(value: Json, omit: frozenset[str]) -> Iterator[str]:
+    """The arrays that decoding `value` will ask for."""
+    match value:
+        case {"array": str(name)}:
+            yield name
+        case list():
+            for entry in value:
+                yield from array_names(entry, omit)
+        case dict():
+            yield from array_names([entry for key, entry in value.items() if key not in omit], omit)
 
 
 @dataclass
 class Decoder:
     read_array: Callable[[str], Array]
-    read_group: Callable[[str], xr.Dataset]
     function: Callable[..., Any] | None = None
     omit: frozenset[str] = frozenset()
 
@@ -128,13 +146,19 @@ class Decoder:
                 return [self.decode(entry) for entry in value]
             case {"float": text}:
                 return float(text)
+            case {"bytes": digits}:
+                return bytes.fromhex(digits)
             case {"time": count, "dtype": dtype}:
                 return np.int64(count).astype(dtype)
             case {"array": name}:
                 return self.read_array(name)
             case {"values": values, "dtype": dtype, "shape": shape}:
                 return np.array(self.decode(values), dtype).reshape(shape)
-            case {"group": _}:
+            case {"objects": text}:
+                return self.decode(text).astype(object)
+            case {"date": parts, "calendar": calendar, "has_year_zero": has_year_zero}:
+                return _date_type(calendar)(*parts, has_year_zero=has_year_zero)
+            case {"variables": _}:
                 return self._dataset(value)
             case {"dataarray": data, "name": name}:
                 return self._dataset(data)["__values__"].rename(name)
@@ -164,15 +188,16 @@ class Decoder:
         return {name: None if name in self.omit else self.decode(value) for name, value in values.items()}
 
     def _dataset(self, value: Json) -> xr.Dataset:
-        stored = self.read_group(value["group"]).variables
-        variables = {}
-        for name, described in value["variables"].items():
-            values = stored[name].to_numpy()
-            if described["dtype"] is not None:
-                values = values.astype(object).astype(described["dtype"])
-            variables[name] = xr.Variable(stored[name].dims, values, self.decode(described["attrs"]))
+        variables = {name: xr.Variable(*parts) for name, *parts in self.decode(value["variables"])}
         coords = {name: variables.pop(name) for name in value["coords"]}
-        return xr.Dataset(variables, coords, self.decode(value["attrs"])).set_index(value["levels"])
+        data = xr.Dataset(variables, coords, self.decode(value["attrs"]))
+        return data.set_index(value["levels"]) if value["levels"] else data
+
+
+@cache
+def _date_type(calendar: str) -> Any:
+    """xarray wants the calendar's own class, not the general one."""
+    return type(cftime.num2date(0, "days since 2000-01-01", calendar))
 
 
 def _stored_type(name: str) -> Any:

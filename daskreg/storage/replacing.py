@@ -77,9 +77,9 @@ def remove(filesystem: AbstractFileSystem, path: str) -> None:
     """A store loses its metadata first, so that what a killed process leaves of it does not open."""
     filesystem.invalidate_cache()
     if filesystem.isdir(path):
-        for name in reversed(_metadata_last(filesystem.find(path))):
-            if name.endswith(_ZARR_METADATA):
-                filesystem.rm_file(name)
+        for name in _ZARR_METADATA:
+            with suppress(FileNotFoundError):
+                filesystem.rm_file(f"{path}/{name}")
     if filesystem.exists(path):
         filesystem.rm(path, recursive=True)
 

@@ -1,28 +1,23 @@
 """Saving and loading: one Zarr group, with a checksum for every file. docs/storage.md gives the layout."""
 
 import json
-import warnings
 import zlib
 from collections.abc import Callable
 from functools import cache, partial
 from os import fspath
 from typing import Any
 
-import numpy as np
-import xarray as xr
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 import daskreg
 from daskreg.engine.retrying import patiently, storage_errors
 from daskreg.errors import StorageError
-from daskreg.maths.tensor import Array
-from daskreg.storage.codec import Decoder, Encoder, Json
+from daskreg.storage.codec import Decoder, Encoder, Json, array_names
 from daskreg.storage.replacing import PREVIOUS, Location, is_half_moved, locate, make_folder, replacing
+from daskreg.storage.zarr_arrays import METADATA, array_metadata, chunk_files, from_files, group_metadata
 
 FORMAT_VERSION = 1
-_ROOT = "zarr.json"
-_CHUNK_BYTES = 64 << 20
 
 
 class Storable:
@@ -55,7 +50,7 @@ def load(path: Location, *, moments: bool = True, kernel: Callable[..., Any] | N
         with storage_errors(f"load {folder}"):
             return _read(filesystem, folder, _omitted(moments), kernel)
     except _Damaged as damage:
-        if filesystem.exists(f"{folder}{PREVIOUS}/{_ROOT}"):  # a save was killed while it swapped the two
+        if filesystem.exists(f"{folder}{PREVIOUS}/{METADATA}"):  # a save was killed while it swapped the two
             return load(fspath(path).rstrip("/") + PREVIOUS, moments=moments, kernel=kernel)
         raise StorageError(f"Cannot load {folder}: {damage}.") from None
 
@@ -83,8 +78,9 @@ def _write(filesystem: AbstractFileSystem, folder: str, files: dict[str, bytes |
             make_folder(filesystem, f"{staged}/{parent}")
         # S3 takes no memory views, and a local disk is spared the copy.
         as_given = isinstance(filesystem, LocalFileSystem)
-        filesystem.pipe({f"{staged}/{n}": data if as_given else bytes(data) for n, data in files.items() if n != _ROOT})
-        filesystem.pipe_file(f"{staged}/{_ROOT}", files[_ROOT])
+        members = {f"{staged}/{name}": data for name, data in files.items() if name != METADATA}
+        filesystem.pipe(members if as_given else {path: bytes(data) for path, data in members.items()})
+        filesystem.pipe_file(f"{staged}/{METADATA}", files[METADATA])
 
 
 def _omitted(moments: bool) -> frozenset[str]:
@@ -92,8 +88,8 @@ def _omitted(moments: bool) -> frozenset[str]:
 
 
 def _is_replaceable(filesystem: AbstractFileSystem, folder: str) -> bool:
-    if filesystem.isfile(f"{folder}/{_ROOT}"):
-        return b'"daskreg_format"' in filesystem.cat_file(f"{folder}/{_ROOT}")
+    if filesystem.isfile(f"{folder}/{METADATA}"):
+        return b'"daskreg_format"' in filesystem.cat_file(f"{folder}/{METADATA}")
     return bool(filesystem.isdir(folder) and not filesystem.ls(folder))
 
 
@@ -106,44 +102,34 @@ def _description_checksum(attributes: dict[str, Json]) -> str:
 
 
 def _to_files(value: object, omit: frozenset[str]) -> dict[str, bytes | memoryview]:
-    import zarr
-    from zarr.errors import ZarrUserWarning
-
     encoder = Encoder(omit)
     content = encoder.encode(value)
-    buffers: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(buffers)
-    root = zarr.create_group(store, zarr_format=3)
+    members: dict[str, Json] = {}
+    files: dict[str, bytes | memoryview] = {}
     for name, array in encoder.arrays.items():
-        rows = max(1, _CHUNK_BYTES * len(array) // max(array.nbytes, 1)) if array.ndim else 1
-        chunks = tuple(max(1, size if axis else min(size, rows)) for axis, size in enumerate(array.shape))
-        dims = [f"{name}.axis{axis}" for axis in range(array.ndim)]
-        root.create_array(
-            name, data=array, chunks=chunks, compressors=None, dimension_names=dims, config={"write_empty_chunks": True}
-        )
-    for name, dataset in encoder.groups.items():
-        dataset.to_zarr(store, group=name, mode="a", consolidated=False)
-    with warnings.catch_warnings(action="ignore", category=ZarrUserWarning):
-        zarr.consolidate_metadata(store)  # lets xarray open it quietly; `load` does not rely on it
-    files: dict[str, bytes | memoryview] = {name: buffer.as_numpy_array().data for name, buffer in buffers.items()}
-    metadata = json.loads(bytes(files.pop(_ROOT)))
+        if group := name.rpartition("/")[0]:
+            members[group] = group_metadata()
+        dims = encoder.dims.get(name) or [f"{name}.axis{axis}" for axis in range(array.ndim)]
+        members[name] = array_metadata(array, dims)
+        files |= {f"{name}/{key}": chunk for key, chunk in chunk_files(array, members[name]).items()}
+    files |= {f"{name}/{METADATA}": json.dumps(metadata).encode() for name, metadata in members.items()}
     attributes = {
         "daskreg_format": FORMAT_VERSION,
         "daskreg_version": daskreg.__version__,
         "content": content,
         "files": {name: _checksum(data) for name, data in sorted(files.items())},
     }
-    metadata["attributes"] = attributes | {"checksum": _description_checksum(attributes)}
-    return files | {_ROOT: json.dumps(metadata).encode()}
+    attributes["checksum"] = _description_checksum(attributes)
+    return files | {METADATA: json.dumps(group_metadata(members) | {"attributes": attributes}).encode()}
 
 
 def _read_description(filesystem: AbstractFileSystem, folder: str) -> dict[str, Json]:
     if not filesystem.exists(folder):
         raise _Damaged("there is no such folder")
-    if not filesystem.isfile(f"{folder}/{_ROOT}"):
-        raise _Damaged(f"it has no {_ROOT}, so it is not a daskreg model or is incomplete")
+    if not filesystem.isfile(f"{folder}/{METADATA}"):
+        raise _Damaged(f"it has no {METADATA}, so it is not a daskreg model or is incomplete")
     try:
-        attributes: dict[str, Json] = json.loads(filesystem.cat_file(f"{folder}/{_ROOT}"))["attributes"]
+        attributes: dict[str, Json] = json.loads(filesystem.cat_file(f"{folder}/{METADATA}"))["attributes"]
         if "daskreg_format" not in attributes:
             raise _Damaged("it is a Zarr store, but not a daskreg model")
         if attributes["daskreg_format"] > FORMAT_VERSION:
@@ -156,37 +142,22 @@ def _read_description(filesystem: AbstractFileSystem, folder: str) -> dict[str, 
             return attributes
     except (ValueError, KeyError, TypeError):
         pass
-    raise _Damaged(f"its {_ROOT} is truncated or damaged")
+    raise _Damaged(f"its {METADATA} is truncated or damaged")
 
 
 def _read(filesystem: AbstractFileSystem, folder: str, omit: frozenset[str], kernel: Callable[..., Any] | None) -> Any:
-    import zarr
-    from zarr.core.buffer.cpu import Buffer
-
     description = _read_description(filesystem, folder)
-    by_node: dict[str, list[str]] = {}
-    for name in description["files"]:
-        by_node.setdefault(name.partition("/")[0], []).append(name)
-
-    def verified(node: str) -> zarr.storage.MemoryStore:
-        buffers: dict[str, Any] = {}
-        for name in by_node[node]:
-            try:
-                content = filesystem.cat_file(f"{folder}/{name}")
-            except FileNotFoundError:
-                raise _Damaged(f"its file {name} is missing") from None
-            if _checksum(content) != description["files"][name]:
-                raise _Damaged(f"its file {name} is truncated or damaged")
-            buffers[name.removeprefix(f"{node}/")] = Buffer.from_bytes(content)
-        return zarr.storage.MemoryStore(buffers, read_only=True)
-
-    @cache
-    def read_array(name: str) -> Array:
-        return np.asarray(zarr.open_array(verified(name), mode="r", zarr_format=3)[...])
-
-    @cache
-    def read_group(name: str) -> xr.Dataset:
-        dataset: xr.Dataset = xr.open_zarr(verified(name), chunks=None, consolidated=False, zarr_format=3)
-        return dataset.load()
-
-    return Decoder(read_array, read_group, kernel, omit).decode(description["content"])
+    arrays: dict[str, dict[str, bytes]] = {name: {} for name in array_names(description["content"], omit)}
+    nodes = {*arrays, *(name.rpartition("/")[0] for name in arrays)}
+    names = [name for name in description["files"] if name.rpartition("/")[0] in nodes]
+    contents = filesystem.cat_ranges([f"{folder}/{name}" for name in names], None, None)  # at once, from a server
+    for name in reversed(names):
+        if isinstance(content := contents.pop(), FileNotFoundError):
+            raise _Damaged(f"its file {name} is missing")
+        if isinstance(content, Exception):
+            raise content
+        if _checksum(content) != description["files"][name]:
+            raise _Damaged(f"its file {name} is truncated or damaged")
+        node, _, key = name.rpartition("/")
+        arrays.get(node, {})[key] = content
+    return Decoder(cache(lambda name: from_files(arrays.pop(name))), kernel, omit).decode(description["content"])

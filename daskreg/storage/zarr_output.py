@@ -23,9 +23,9 @@ from daskreg.engine.writing import write_chunks
 from daskreg.errors import StorageError
 from daskreg.maths.tensor import Shape
 from daskreg.storage.replacing import PARTIAL, is_half_moved, is_zarr, make_folder, put_in_place, remove, zarr_store
+from daskreg.storage.zarr_arrays import METADATA
 
 _MARKER = ".unfinished"
-_METADATA = "zarr.json"
 
 
 def is_unfinished(filesystem: AbstractFileSystem, path: str) -> bool:
@@ -82,7 +82,7 @@ def _write(data: xr.Dataset, filesystem: AbstractFileSystem, folder: str, identi
         for name in strays:
             filesystem.rm_file(f"{folder}/{target.path}/{name}")
     files = {f"{folder}/{name}": buffer.to_bytes() for name, buffer in skeleton.items()}
-    patiently(partial(_publish, filesystem, files, f"{folder}/{_METADATA}"), f"write {folder}")
+    patiently(partial(_publish, filesystem, files, f"{folder}/{METADATA}"), f"write {folder}")
 
 
 def _start(filesystem: AbstractFileSystem, folder: str, marker: bytes) -> None:
@@ -117,7 +117,7 @@ def _skeleton(data: xr.Dataset, lazy: dict[str, Any]) -> dict[str, Any]:
 
 def _survey(target: Any) -> tuple[set[Shape], list[str]]:
     """The positions of the chunks that exist, and the names of what killed writers left beside them."""
-    sizes = {name: size for name, (size, *_) in stored_files(target).items() if name != _METADATA}
+    sizes = {name: size for name, (size, *_) in stored_files(target).items() if name != METADATA}
     positions = {target.metadata.encode_chunk_key(position): position for position in np.ndindex(target.cdata_shape)}
     # A machine that loses power can leave a file with its name but no contents.
     written = {position for name, position in positions.items() if sizes.get(name)}
@@ -127,6 +127,6 @@ def _survey(target: Any) -> tuple[set[Shape], list[str]]:
 def _publish(filesystem: AbstractFileSystem, files: dict[str, bytes], root: str) -> None:
     for parent in {filesystem._parent(name) for name in files}:
         make_folder(filesystem, parent)
-    filesystem.pipe({name: content for name, content in files.items() if not name.endswith(_METADATA)})
-    filesystem.pipe({name: content for name, content in files.items() if name.endswith(_METADATA) and name != root})
+    filesystem.pipe({name: content for name, content in files.items() if not name.endswith(METADATA)})
+    filesystem.pipe({name: content for name, content in files.items() if name.endswith(METADATA) and name != root})
     filesystem.pipe_file(root, files[root])

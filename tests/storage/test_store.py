@@ -60,7 +60,7 @@ def test_code_is_never_stored(fields, tmp_path):
     xr.testing.assert_identical(loaded.predict(fields[0]), model.predict(fields[0]))
 
 
-@pytest.mark.parametrize("name", ["zarr.json", "regression.tucker.core/c/0/0/0", "regression.outputs.centre/zarr.json"])
+@pytest.mark.parametrize("name", ["zarr.json", "regression.tucker.core/c.0.0.0", "regression.outputs.centre/zarr.json"])
 @pytest.mark.parametrize("damage", ["delete", "truncate", "flip"])
 def test_damage_is_refused_by_name(saved, name, damage):
     file = saved[1] / name
