@@ -93,7 +93,7 @@ class TableOptions:
     encoding: Annotated[str | None, option("By default UTF-8.", "Tables", "NAME")] = None
 
     def settings(self) -> dict[str, Any]:
-        given = asdict(self) | {"time": self.time_column, "time_column": None, "keys": names(self.keys)}
+        given = asdict(self) | {"keys": names(self.keys)}
         return {name: value for name, value in given.items() if value}
 
     def open(

@@ -18,7 +18,8 @@ from daskreg.labels.arrays import Labeled
 from daskreg.labels.layout import usable_variables
 from daskreg.labels.pairing import is_time
 from daskreg.labels.selection import select_labels, select_variables
-from daskreg.labels.tables import TABLE_SUFFIXES, read_table
+from daskreg.labels.table_files import TABLE_SUFFIXES
+from daskreg.labels.tables import read_table
 from daskreg.storage.replacing import Location, locate, zarr_store
 
 _CHUNK_BYTES = 32 << 20

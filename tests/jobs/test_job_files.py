@@ -86,7 +86,7 @@ def test_a_failed_save_keeps_the_pass(job, monkeypatch, capsys):
         ('x = "data.zarr"', "", r"data\.x: it must be given"),
         ('"pressure"', "3", r"data\.x_var: it must be a text, or a list"),
         ('"pressure"', '"wind"', "data: .*wind"),
-        ("[model]", "table = {tme = 'a'}\n[model]", r"data\.table\.tme: .* time\?"),
+        ("[model]", "table = {key = 'a'}\n[model]", r"data\.table\.key: .* keys\?"),
         ("data.zarr", "absent.zarr", "data: .*absent.zarr does not exist"),
         ("data.zarr", "unknown://name:password@host/a.zarr", r"data: Cannot use unknown://\*\*\*@host"),
         (RANK, "rank = [3, 9, 2]", "model: .*lat"),

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskreg as dr
-from daskreg.errors import InputError, StorageError
+from daskreg.errors import InputError, StorageError, TooLargeError
 
 LONG = """station,date,heat,rain,checked
 Oslo,2021-01-12,-1.5,1200.25,yes
@@ -63,6 +63,8 @@ SAME = {
         form: dated(form) for form in ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d", "%d %b %Y", "%Y-%m-%dT01:00+01:00"]
     },
     "date parts": dated("%Y,%m,%d").replace("date", "Year,Month,Day"),
+    "named months": dated("%Y,%B,%d").replace("date", "Year,Month,Day"),
+    "short names of date parts": dated("%Y,%m,%d").replace("date", "yyyy,mm,dd"),
 }
 
 
@@ -87,6 +89,7 @@ REFUSED = {
     "no readable time: line 4 has '2021-02-30'": LONG.replace("2021-01-13", "2021-02-30", 1),
     "the column 'heat' twice": LONG.replace("rain", "heat"),
     "no column of dates": "day,a\n44256,1.5\n44257,2.5\n",
+    "Line 3 has 100 in column 'hour'": "date,hour,a\n2020-01-01,0,1.5\n2020-01-01,100,2.5\n",
     "no numeric column": "date,a\n2020-01-01,x\n",
     "no rows of values": HEADER,
     "no header": "".join(ROWS),
@@ -105,7 +108,7 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("date;a\n2020-01-01;1,234\n", decimal=",").a.item() == 1.234
     assert read(LONG.replace("0.5,3", "-9999.0,trace"), na_values=[-9999, "trace"]).isel(time=1, station=0).count() == 0
     xr.testing.assert_equal(read(LONG.encode("utf-16"), encoding="utf-16", variables="rain"), EXPECTED[["rain"]])
-    assert read("step,a\n3,1.5\n4,2.5\n", time="step").time.values.tolist() == [3, 4]
+    assert read("step,a\n3,1.5\n4,2.5\n", time_column="step").time.values.tolist() == [3, 4]
     with pytest.raises(InputError, match="no column 'site'"):
         read(LONG, keys="site")
 
@@ -118,6 +121,47 @@ def test_other_layouts(read):
     placed = read("id,year,lat,a\n007,2001,50.5,1\n012,2001,60.5,2\n007,2002,50.5,3\n012,2002,60.5,4\n")
     assert list(placed) == ["a"] and placed.id.values.tolist() == ["007", "012"] and placed.lat.dims == ("id",)
     assert read("date,clock,a\n2020-01-01,09:30,1\n2020-01-01,10:30,2\n").indexes["time"].hour.tolist() == [9, 10]
+
+
+def test_one_marker_needs_no_list(read):
+    assert np.isnan(read("date,a\n2020-01-01,trace\n2020-01-02,1\n", na_values="trace").a[0])
+    assert np.isnan(read("date,a\n2020-01-01,-999\n2020-01-02,1\n", na_values=-999).a[0])
+
+
+def test_a_measurement_is_not_taken_for_the_time(read):
+    data = read("site,year,yearly_rain\na,2001,1200\nb,2001,1350\na,2002,2100\nb,2002,1800\n")
+    assert data.time.values.tolist() == [2001, 2002] and data.yearly_rain.sel(site="b").values.tolist() == [1350, 1800]
+    assert read("obs_year,a\n2001,1.5\n2002,2.5\n").time.values.tolist() == [2001, 2002]
+
+
+def test_hours_and_minutes_join_the_date(read):
+    times = read("date,hour,minute,a\n2020-01-01,9,0,1\n2020-01-01,9,30,2\n").indexes["time"]
+    assert times.strftime("%H:%M").tolist() == ["09:00", "09:30"]
+
+
+def test_codes_and_positions_are_coordinates_whichever_variables_are_read(read):
+    rows = [f"{name},{code},{code / 2},{year},1.5,x" for name, code in (("a", 7), ("b", 9)) for year in (2001, 2002)]
+    text = "\n".join(["station,wmo_id,lat,year,heat,note", *rows])
+    for data in (read(text), read(text, variables="heat")):
+        assert list(data) == ["heat"] and data.wmo_id.values.tolist() == [7, 9] and data.lat.dims == ("station",)
+    assert list(read(text.partition("\nb")[0])) == ["heat"]
+
+
+def test_a_grid_comes_back_from_its_table(read, fields):
+    field = fields[1].assign_coords(lon=[-5, 5, 100])
+    xr.testing.assert_allclose(read(field.to_dataframe().to_csv()).temperature, field)
+
+
+def test_variables_are_picked_from_a_column_of_their_names(read):
+    tidy = EXPECTED.to_dataarray().to_series().dropna().rename("value").to_csv()
+    xr.testing.assert_equal(read(tidy, variables="rain"), EXPECTED[["rain"]])
+
+
+def test_a_table_too_sparse_for_a_grid_is_refused(read):
+    rows = np.arange(30_000)
+    frame = pd.DataFrame({"date": pd.to_datetime(rows, unit="s"), "station": rows, "a": 0.5})
+    with pytest.raises(TooLargeError, match="30,000 rows span a grid"):
+        read(frame.to_csv(index=False), keys="station")
 
 
 def test_other_containers(read, tmp_path):
