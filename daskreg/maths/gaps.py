@@ -44,9 +44,16 @@ class Gaps:
         return counts if counts.any() else None
 
 
-def find_gaps(rows: Array, positions: Array) -> tuple[Gaps, Array | int]:
-    """The census of (n, cells) `rows`, numbered by `positions`, and how many cells each row lacks."""
-    if rows.dtype.kind != "f":
+def column_squares(rows: Array) -> Array:
+    return np.asarray(np.einsum("nq,nq->q", rows, rows))
+
+
+def find_gaps(rows: Array, positions: Array, squares: Array | None = None) -> tuple[Gaps, Array | int]:
+    """The census of (n, cells) `rows`, numbered by `positions`, and how many cells each row lacks.
+
+    Their `column_squares`, if finite, spare the search.
+    """
+    if rows.dtype.kind != "f" or (squares is not None and np.isfinite(squares).all()):
         return Gaps(len(rows)), 0
     finite = np.isfinite(rows, out=scratch(rows.shape, bool))
     if finite.all():

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskreg.maths.accumulator import Accumulator
-from daskreg.maths.gaps import Gaps, find_gaps, merge_gaps
+from daskreg.maths.gaps import Gaps, column_squares, find_gaps, merge_gaps
 from daskreg.maths.grams import Modes
 from daskreg.maths.moments import Moments, pool
 from daskreg.maths.tensor import Array
@@ -66,7 +66,8 @@ def tally_batches(batches: Iterable[Batch], modes: Modes) -> Tally:
         if not len(batch.x):
             continue
         x_found, x_lacking = find_gaps(batch.x, batch.positions)
-        y_found, y_lacking = find_gaps(batch.y, batch.positions)
+        y_squares = column_squares(batch.y) if y_gaps.counts is None and batch.y.dtype.char in "fd" else None
+        y_found, y_lacking = find_gaps(batch.y, batch.positions, y_squares)
         x_gaps, y_gaps = merge_gaps([x_gaps, x_found]), merge_gaps([y_gaps, y_found])
         if masked != (masked := x_gaps.masked + y_gaps.masked):
             accumulators.clear()
@@ -74,7 +75,7 @@ def tally_batches(batches: Iterable[Batch], modes: Modes) -> Tally:
         for fold, part in _by_fold(batch if complete.all() else batch.select(complete)):
             if fold not in accumulators:
                 accumulators[fold] = Accumulator(modes, x_gaps.mask, y_gaps.mask)
-            accumulators[fold].add(part.x, part.y, part.weights)
+            accumulators[fold].add(part.x, part.y, part.weights, y_squares if len(part.y) == len(batch.y) else None)
     return Tally({fold: accumulators.pop(fold).finish() for fold in sorted(accumulators)}, x_gaps, y_gaps)
 
 

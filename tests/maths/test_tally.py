@@ -47,3 +47,20 @@ def test_a_mask_is_told_from_a_run_of_gaps_in_one_pass(edges, start, length):
     assert np.flatnonzero(tally.y_gaps.mask).tolist() == [7]
     assert (tally.y_gaps.scattered.sum(), tally.y_gaps.first[2]) == ((~complete).sum(), start)
     assert_moments_of(tally.folds[0], x[complete], np.nan_to_num(y[complete]), weights[complete])
+
+
+@given(st.sampled_from([0, 1, 20, 1e4]), st.sampled_from(["f4", "f8"]), st.booleans(), st.integers(0, 99))
+def test_anomalies_and_offset_values_are_as_accurate(offset, dtype, late_gap, seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(6000, 2)).astype(dtype), (offset + rng.normal(size=(6000, 12))).astype(dtype)
+    y[:, 5] = offset
+    y[-1, 3] = np.inf if late_gap else y[-1, 3]
+    before, used = y.copy(), slice(6000 - late_gap)
+    batches = [Batch(x[rows], y[rows], rows) for rows in np.split(np.arange(6000), 2)]
+    found = tally_batches(batches, MODES).folds[0]
+    dx, dy = (a[used].astype(float) - a[used].astype(float).mean(0) for a in (x, y))
+    tolerance = 6000 * (2e-5 if dtype == "f4" else 1e-12)
+    np.testing.assert_allclose(found.sxy, dx.T @ dy, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(found.y_squares, (dy**2).sum(0), rtol=0, atol=tolerance)
+    assert (found.count, found.y_squares[5], found.y_mean[5]) == (len(dy), 0, offset)
+    np.testing.assert_array_equal(y, before)
