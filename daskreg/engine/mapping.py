@@ -13,6 +13,7 @@ from dask.delayed import delayed
 from daskreg.engine.segments import AnyArray, plain
 from daskreg.engine.threads import blas_threads, thread_map
 from daskreg.engine.zarr_reader import with_direct_reads
+from daskreg.maths.buffers import scratch
 from daskreg.maths.tensor import Array, Shape
 
 CHUNK_BYTES = 64 << 20
@@ -34,7 +35,7 @@ class _Mapper:
         flat = [plain(block).reshape(count, prod(block.shape[self.sample_axes :])) for block in blocks]
         if 0 < count <= self.tile_rows:
             return self.function(*flat).astype(self.dtype, copy=False).reshape(samples + self.shape)
-        result = np.empty((count, prod(self.shape)), self.dtype)
+        result = (np.empty if on_threads else scratch)((count, prod(self.shape)), self.dtype)
 
         def fill(start: int) -> None:
             rows = slice(start, start + self.tile_rows)

@@ -68,11 +68,11 @@ def _zarr_array(source: object) -> Any:
 def _listing(source: object) -> str | None:
     if (array := _zarr_array(source)) is None:
         return None
-    files = patiently(partial(stored_files, array), f"list the chunks of {describe_source(source)}")
+    files = patiently(partial(_stored_files, array), f"list the chunks of {describe_source(source)}")
     return tokenize(repr(sorted(files.items()))) if files else None
 
 
-def stored_files(array: Any) -> dict[str, tuple[Any, ...]]:
+def _stored_files(array: Any) -> dict[str, tuple[Any, ...]]:
     """The size, then any other marks of change, of each file of a Zarr array. Empty if its store has no files."""
     from zarr.core.sync import sync
     from zarr.storage import FsspecStore, LocalStore

@@ -1,7 +1,7 @@
 """Computing the chunks of arrays and storing each where it was computed."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -17,8 +17,10 @@ from daskreg.engine.inlining import Evaluator, Subgraph, partition, without_coll
 from daskreg.engine.progress import Progress
 from daskreg.engine.retrying import patiently
 from daskreg.engine.scheduler import run_graph
-from daskreg.engine.sources import describe_source
-from daskreg.maths.tensor import Shape
+from daskreg.maths.tensor import Array, Shape
+
+Target = Callable[[Shape, Array], None]
+"""Stores the chunk at a position. Its text says where."""
 
 _MOST_TASKS = 2048
 _MOST_IMPORTS = 8
@@ -33,7 +35,7 @@ class _Chunk(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class _Writer:
-    targets: Sequence[Any]
+    targets: Sequence[Target]
     chunks: Sequence[_Chunk]
     subgraph: Subgraph
 
@@ -41,13 +43,12 @@ class _Writer:
         evaluator = Evaluator(self.subgraph, imported, [chunk.key for chunk in self.chunks])
         for chunk in self.chunks:
             target, values = self.targets[chunk.array], evaluator.take(chunk.key)
-            store = partial(target.set_block_selection, chunk.position, values)
-            patiently(store, f"write {describe_source(target)}", self.subgraph.outage)
+            patiently(partial(target, chunk.position, values), f"write {target}", self.subgraph.outage)
 
 
 @without_collection()
 def _plan(
-    arrays: Sequence[da.Array], targets: Sequence[Any], done: Sequence[Collection[Shape]]
+    arrays: Sequence[da.Array], targets: Sequence[Target], done: Sequence[Collection[Shape]]
 ) -> tuple[dict[Key, Any], dict[Key, int]]:
     """The graph, and the bytes that each of its writing tasks covers."""
     chunks = sorted(
@@ -71,8 +72,8 @@ def _plan(
     return graph, sizes
 
 
-def write_chunks(arrays: Sequence[da.Array], targets: Sequence[Any], done: Sequence[Collection[Shape]]) -> None:
-    """Store each array in the Zarr array of the same chunks, but for the chunks whose positions are `done`."""
+def write_chunks(arrays: Sequence[da.Array], targets: Sequence[Target], done: Sequence[Collection[Shape]]) -> None:
+    """Give each array's chunks to its target, but for those whose positions are `done`."""
     if arrays:
         graph, sizes = _plan(arrays, targets, done)
         total = int(sum(array.nbytes for array in arrays))

@@ -1,7 +1,7 @@
 """Writing a Zarr store that can be resumed, and that does not open until it is whole.
 
-Chunks come first and metadata last. Zarr writes each chunk atomically, so the chunks that exist are the record
-of what is done. A marker file says what they were computed from.
+Chunks come first and metadata last. Every chunk gets a file, even one of NaN alone, so those that exist are the
+record of what is done. A marker file says what they were computed from.
 """
 
 import uuid
@@ -11,19 +11,18 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 from dask.tokenize import tokenize
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from daskreg.engine.retrying import patiently
-from daskreg.engine.sources import stored_files
 from daskreg.engine.writing import write_chunks
 from daskreg.errors import StorageError
 from daskreg.maths.tensor import Shape
-from daskreg.storage.replacing import PARTIAL, is_half_moved, is_zarr, make_folder, put_in_place, remove, zarr_store
+from daskreg.storage.replacing import PARTIAL, is_half_moved, is_zarr, make_folder, put_in_place, remove
 from daskreg.storage.zarr_arrays import METADATA
+from daskreg.storage.zarr_chunks import ChunkFiles
 
 _MARKER = ".unfinished"
 
@@ -52,35 +51,32 @@ def write_zarr(data: xr.Dataset, filesystem: AbstractFileSystem, path: str, iden
 
 
 def _write(data: xr.Dataset, filesystem: AbstractFileSystem, folder: str, identity: str) -> None:
-    import zarr
-
     lazy = {
         str(name): array.data.rechunk(array.data.chunksize)
         for name, array in data.data_vars.items()
-        if isinstance(array.data, da.Array) and array.size and array.ndim
+        if isinstance(array.data, da.Array) and array.size and array.ndim and array.dtype.kind in "fiu"
     }
-    skeleton = _skeleton(data, lazy)
-    described = zarr.storage.MemoryStore(skeleton, read_only=True)
+    targets = {name: ChunkFiles(filesystem, f"{folder}/{name}", array.chunksize) for name, array in lazy.items()}
+    skeleton = _skeleton(data, lazy, targets)
     marker = tokenize(identity, [(name, array.chunks, array.dtype) for name, array in lazy.items()]).encode()
     if not filesystem.exists(f"{folder}/{_MARKER}") or filesystem.cat_file(f"{folder}/{_MARKER}") != marker:
         _start(filesystem, folder, marker)
-    for name in lazy:
-        make_folder(filesystem, f"{folder}/{name}")
+    for target in targets.values():
+        make_folder(filesystem, target.folder)
 
-    place = zarr.storage.StorePath(zarr_store(filesystem, folder))
-    layouts: dict[str, Any] = {name: zarr.open_array(described, path=name).metadata for name in lazy}
-    # Every chunk gets a file, even one that holds only NaN, so that a missing file means a chunk to do.
-    targets = [zarr.Array(zarr.AsyncArray(layouts[n], place / n, {"write_empty_chunks": True})) for n in lazy]
-    write_chunks(list(lazy.values()), targets, [_survey(target)[0] for target in targets])
-    for target in targets:
-        written, strays = patiently(partial(_survey, target), f"list {folder}")
-        if len(written) < target.nchunks:
+    def survey(name: str) -> tuple[set[Shape], list[str]]:
+        return patiently(partial(targets[name].survey, lazy[name].numblocks), f"list {folder}")
+
+    write_chunks(list(lazy.values()), list(targets.values()), [survey(name)[0] for name in lazy])
+    for name, array in lazy.items():
+        written, strays = survey(name)
+        if absent := array.npartitions - len(written):
             raise StorageError(
-                f"{target.nchunks - len(written):,} chunks that the workers wrote are not in {folder}. "
+                f"{absent:,} chunks that the workers wrote are not in {folder}. "
                 "The output must be on storage that the workers share with this process."
             )
-        for name in strays:
-            filesystem.rm_file(f"{folder}/{target.path}/{name}")
+        for stray in strays:
+            filesystem.rm_file(stray)
     files = {f"{folder}/{name}": buffer.to_bytes() for name, buffer in skeleton.items()}
     patiently(partial(_publish, filesystem, files, f"{folder}/{METADATA}"), f"write {folder}")
 
@@ -99,29 +95,18 @@ def _start(filesystem: AbstractFileSystem, folder: str, marker: bytes) -> None:
     filesystem.pipe_file(f"{folder}/{_MARKER}", marker)
 
 
-def _skeleton(data: xr.Dataset, lazy: dict[str, Any]) -> dict[str, Any]:
+def _skeleton(data: xr.Dataset, lazy: dict[str, Any], targets: dict[str, ChunkFiles]) -> dict[str, Any]:
     """Every file of the store but the chunks of `lazy`, by name."""
-    from zarr.codecs import BloscCodec
     from zarr.errors import ZarrUserWarning
     from zarr.storage import MemoryStore
 
     eager = {name: variable.compute() for name, variable in data.variables.items() if name not in lazy}
     data = data.assign(eager | {name: data.variables[name].copy(data=values) for name, values in lazy.items()})
-    # Dense floats barely shrink, so the codec is chosen for speed.
-    encoding = {name: {"compressors": [BloscCodec(cname="lz4", clevel=1)]} for name in data.data_vars}
+    encoding = {name: target.encoding() for name, target in targets.items()}
     files: dict[str, Any] = {}
     with warnings.catch_warnings(action="ignore", category=ZarrUserWarning):
         data.to_zarr(MemoryStore(files), encoding=encoding, compute=False, zarr_format=3)
     return files
-
-
-def _survey(target: Any) -> tuple[set[Shape], list[str]]:
-    """The positions of the chunks that exist, and the names of what killed writers left beside them."""
-    sizes = {name: size for name, (size, *_) in stored_files(target).items() if name != METADATA}
-    positions = {target.metadata.encode_chunk_key(position): position for position in np.ndindex(target.cdata_shape)}
-    # A machine that loses power can leave a file with its name but no contents.
-    written = {position for name, position in positions.items() if sizes.get(name)}
-    return written, [name for name in sizes if name not in positions]
 
 
 def _publish(filesystem: AbstractFileSystem, files: dict[str, bytes], root: str) -> None:

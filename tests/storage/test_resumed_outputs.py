@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import uuid
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -10,7 +11,6 @@ import fsspec
 import numpy as np
 import pytest
 import xarray as xr
-import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 
 import daskreg as dr
@@ -80,6 +80,22 @@ def test_a_rerun_computes_each_missing_chunk_once(path):
     assert not [name for name in files(path) if "partial" in name or "unfinished" in name]
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "?", "M8[s]"])
+@pytest.mark.parametrize("shape", [(7, 1), (7, 3), (7, 30_001)])
+def test_dense_values_read_back_through_zarr(path, dtype, shape):
+    values = np.random.default_rng(0).uniform(-3e4, 3e4, shape).astype(dtype if dtype != "M8[s]" else int).astype(dtype)
+    write_data(xr.DataArray(da.from_array(values, (3, -1)), name="y"), path)
+    np.testing.assert_array_equal(xr.open_zarr(path).y, values)
+
+
+def test_a_masked_field_is_compressed(tmp_path):
+    values = np.random.default_rng(0).normal(size=(100, 1000))
+    values[:, 300:] = np.nan
+    write_data(xr.DataArray(da.from_array(values), name="y"), tmp_path / "out.zarr")
+    assert (tmp_path / "out.zarr/y/c.0.0").stat().st_size < 0.4 * values.nbytes
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "out.zarr").y, values)
+
+
 def test_another_results_chunks_are_not_reused(path):
     interrupted(path)
     write_data((other := Result(1000)).lazy(), path, identity="other")
@@ -102,9 +118,9 @@ def test_the_old_output_stays_until_the_new_one_is_whole(path):
 
 def test_what_a_crash_leaves_is_cleared(tmp_path):
     result = interrupted(path := str(tmp_path / "out.zarr"))
-    chunk = tmp_path / f"out.zarr.partial/a/c/{result.computed[0]}/0"
+    chunk = tmp_path / f"out.zarr.partial/a/c.{result.computed[0]}.0"
     chunk.write_bytes(b"")
-    chunk.with_suffix(".1234.partial").write_bytes(b"half")
+    chunk.with_suffix(".0.partial").write_bytes(b"half")
     write_data(result.lazy(), path, identity="same")
     result.check(path)
     assert not [name for name in files(path) if "partial" in name]
@@ -138,15 +154,15 @@ def test_a_kill_while_objects_are_moved_leaves_no_false_store(tmp_path, monkeypa
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path, monkeypatch):
-    result, path, store = Result(), str(tmp_path / "out.zarr"), zarr.storage.LocalStore.set
+    result, path, store = Result(), str(tmp_path / "out.zarr"), Path.open
 
-    async def filling(self, key, value):
+    def filling(*arguments):
         if len(result.computed) > 4:
             raise OSError(errno.ENOSPC, "No space left on device")
-        await store(self, key, value)
+        return store(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(zarr.storage.LocalStore, "set", filling)
+        patch.setattr(Path, "open", filling)
         with pytest.raises(StorageError, match=r"Cannot write .*out\.zarr.* No space left on device\. Free some"):
             write_data(result.lazy(), path, identity="same")
     write_data(result.lazy(), path, identity="same")
