@@ -10,6 +10,8 @@ import typer
 import daskreg
 from daskreg.cli import applying, demo, fitting, forecasting, running
 from daskreg.cli.grouping import with_option_groups
+from daskreg.cli.printing import as_options
+from daskreg.cli.startup import with_quick_start
 from daskreg.errors import DaskregError
 from daskreg.redaction import redact
 
@@ -28,7 +30,7 @@ COMMANDS: list[Callable[..., None]] = [
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in COMMANDS:
-    app.command()(with_option_groups(command))
+    app.command()(with_option_groups(with_quick_start(command)))
 
 
 def _print_version(asked: bool) -> None:
@@ -46,10 +48,16 @@ def _overview(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. What the user can put right is one message, without a traceback, and exit status 1."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+
+    def say(message: str) -> None:
+        # A job file's keys are written as Python's arguments are.
+        print(redact(message if arguments[0] == "run" else as_options(message)), file=sys.stderr)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(redact(f"Warning: {message}"), file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
             app(arguments, prog_name="daskreg")
         except (DaskregError, OSError, MemoryError) as error:
-            print(redact(f"Error: {str(error) or type(error).__name__}"), file=sys.stderr)
+            say(f"Error: {str(error) or type(error).__name__}")
             sys.exit(1)

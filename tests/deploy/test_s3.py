@@ -78,7 +78,7 @@ def test_results_equal_the_local_ones_and_hold_no_credentials(s3, shell, study, 
     done = shell.run("daskreg", "run", job)
     print(done.stderr)
     study.check(model, output)
-    stored = s3.files.cat([name for name in s3.files.find(output) if "/c/" not in name])
+    stored = s3.files.cat([name for name in s3.files.find(output) if "/c." not in name])
     for text in [*stored.values(), (done.stdout + done.stderr).encode()]:
         assert b"Unclosed" not in text
         assert KEY.encode() not in text and SECRET.encode() not in text
