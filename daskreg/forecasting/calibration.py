@@ -7,11 +7,11 @@ import numpy as np
 from daskreg.errors import InputError
 from daskreg.estimators.base import Estimator
 from daskreg.estimators.low_rank import LowRankModel
+from daskreg.forecasting.recipe import FEWEST_WINDOWS
 from daskreg.forecasting.residuals import fit_spread
 from daskreg.forecasting.spread import Spread
-from daskreg.forecasting.tensor_term import FittedModel
 from daskreg.forecasting.terms import TensorTerm, Terms
-from daskreg.forecasting.training import FEWEST_WINDOWS, Training
+from daskreg.forecasting.training import Training
 from daskreg.forecasting.trials import Trial
 from daskreg.maths.blending import blend
 from daskreg.maths.cycle import Seasons
@@ -44,12 +44,12 @@ def calibrate(training: Training) -> tuple[Fit, Estimator | None]:
                 f"Only {windows} forecasts have no gap among their lags and leads, too few to fit the model to. "
                 "Use missing='impute'."
             )
-        problem = training.problem(spans, training.coefficients, memory)
-        fitted = FittedModel(problem, model := problem.fit(recipe.model))
+        fitted = training.problem(spans, training.coefficients, memory).fit(recipe.model)
+        model = fitted.model
 
     # A model that is found by search or by sampling is too slow to fit several times.
     folds = record.schedule.folds(_FOLDS if model is None or isinstance(model, LowRankModel) else 1)
-    trials = [Trial.of(training, model, *fold) for fold in folds]
+    trials = [Trial.of(training, fitted, *fold) for fold in folds]
     membership = np.eye(variable.max() + 1)[variable[record.schedule.probes]]
     if recipe.root_weight is not None:
         membership *= recipe.root_weight[record.schedule.probes, None] ** 2
@@ -57,11 +57,12 @@ def calibrate(training: Training) -> tuple[Fit, Estimator | None]:
     prior = _PRIOR_WEIGHTS * [recipe.persistence, recipe.persistence, model is not None]
     weights = blend(np.array(grams).reshape(-1, 4, 4, recipe.window.horizon, membership.shape[1]), prior)
 
-    by_cell = weights[..., variable].astype(memory.weights.dtype)
+    by_cell = weights.take(variable, 2).astype(memory.weights.dtype)
     persistence = (memory.weights * by_cell[:2, None]).sum(0)
     terms = Terms(recipe.window, recipe.cycle, training.coefficients, memory.correlation, persistence)
-    if model is not None and training.compression is not None:
-        terms = replace(terms, tensor=TensorTerm(training.compression, model.regression_, by_cell[2]))
+    if fitted is not None:
+        weight = by_cell[2] if variable.any() else by_cell[2, :, :1]
+        terms = replace(terms, tensor=TensorTerm(fitted.problem.compression, fitted.model.regression_, weight))
     spread = fit_spread(training, terms, memory, trials, by_cell, fitted)
     seasons = Seasons.of(recipe.cycle.periods if recipe.seasonal else (), record.series.steps)
     return Fit(terms, spread, weights, training.smoothing, seasons), model

@@ -7,8 +7,6 @@ from math import prod
 
 import numpy as np
 import xarray as xr
-from scipy.linalg import block_diag
-from sklearn.utils.extmath import randomized_svd
 
 from daskreg.errors import InputError, TooLargeError
 from daskreg.estimators.ranks import rank_range
@@ -18,11 +16,11 @@ from daskreg.labels.layout import Layout
 from daskreg.maths.encoding import ranks_within_budget
 from daskreg.maths.grams import mode_gram
 from daskreg.maths.linalg import column_signs, leading_eigenpairs
+from daskreg.maths.patterns import leading_patterns
 from daskreg.maths.tensor import Array, Shape
 
 PATTERN = "pattern"
-_LARGEST_WHOLE, _PATTERNS, _MOST_FEATURES = 96, 48, 2048
-_NEGLIGIBLE = 1e-5
+_LARGEST_WHOLE, _PATTERNS, _MOST_FEATURES = 96, 32, 2048
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,13 @@ class Compression:
         scaled = sample * gain.astype(sample.dtype)
 
         basis, modes = _target_basis(scaled[:, :targets], schema.targets, plan)
-        others = scaled[:, targets:]
-        beside = np.eye(others.shape[1]) if others.shape[1] <= plan.patterns else _patterns(others, plan.patterns)
+        others, count = scaled[:, targets:], len(variable) - targets
+        beside = np.eye(count) if count <= plan.patterns else leading_patterns(others, plan.patterns)
         inverse_gain = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)[:targets]
-        projection = block_diag(basis, beside) * gain[:, None]
-        return cls(projection.astype(sample.dtype), (basis.T * inverse_gain).astype(sample.dtype, order="C"), modes)
+        projection = np.zeros((len(variable), basis.shape[1] + beside.shape[1]), sample.dtype)
+        projection[:targets, : basis.shape[1]] = basis * gain[:targets, None]
+        projection[targets:, basis.shape[1] :] = beside * gain[targets:, None]
+        return cls(projection, (basis.T * inverse_gain).astype(sample.dtype, order="C"), modes)
 
     @property
     def unused(self) -> Array:
@@ -129,7 +129,7 @@ def _target_basis(sample: Array, layout: Layout, plan: Plan) -> tuple[Array, Axe
     if sample.shape[1] <= plan.whole:
         return np.eye(sample.shape[1]), _labeled_modes(layout)
     if plan.ranks is None:
-        basis = _patterns(sample, plan.patterns)
+        basis = leading_patterns(sample, plan.patterns)
         return basis, Axes.numbered(PATTERN, basis.shape[1])
     tensor = sample.reshape(-1, *layout.shape)
     bases = [leading_eigenpairs(mode_gram(tensor, axis), size) for axis, size in enumerate(layout.shape, 1)]
@@ -138,9 +138,3 @@ def _target_basis(sample: Array, layout: Layout, plan: Plan) -> tuple[Array, Axe
         vectors[:, :rank] * column_signs(vectors[:, :rank]) for (_, vectors), rank in zip(bases, ranks, strict=True)
     ]
     return reduce(np.kron, factors), sum(map(Axes.numbered, layout.dims, ranks), Axes.none())
-
-
-def _patterns(sample: Array, count: int) -> Array:
-    """The leading empirical orthogonal functions, as columns."""
-    _, values, vectors = randomized_svd(sample, min(count, *sample.shape), n_iter=2, random_state=0)
-    return np.asarray(vectors[: max(1, np.count_nonzero(values > _NEGLIGIBLE * values[0]))].T)

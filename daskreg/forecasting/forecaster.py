@@ -1,7 +1,7 @@
 """Dated forecasts and intervals from one data set with a time axis."""
 
-from collections.abc import Iterable, Sequence
-from numbers import Integral, Real
+from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,19 +17,17 @@ from daskreg.estimators.ranks import check_choice, check_whole_number
 from daskreg.forecasting.calibration import Fit, calibrate
 from daskreg.forecasting.compression import Plan
 from daskreg.forecasting.predicting import predict
+from daskreg.forecasting.recipe import Recipe, checked_cycle, checked_window
 from daskreg.forecasting.schedule import check_memory
 from daskreg.forecasting.series import INIT, Schema, Series, lead_axes
-from daskreg.forecasting.training import FEWEST_WINDOWS, Recipe, Record, Training
+from daskreg.forecasting.training import Record, Training
 from daskreg.forecasting.trials import TERMS
 from daskreg.labels.arrays import Data, Result
 from daskreg.labels.axes import Axes
 from daskreg.labels.weights import root_cell_weights
-from daskreg.maths.cycle import Cycle
-from daskreg.maths.lagged import Window, complete_origins
+from daskreg.maths.lagged import complete_origins
 from daskreg.maths.tensor import Array
 from daskreg.storage.store import Storable
-
-_USUAL_LAGS = 3
 
 
 class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
@@ -48,7 +46,7 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
     seasonal : True for the annual and daily cycles that the dates resolve, or the periods in steps.
     trend, persistence, tensor : whether to use each of the other terms.
     components : how many leading patterns of a field the model sees. A field with no more cells is left whole.
-        "auto" leaves up to 96 cells whole, and otherwise takes 48 patterns.
+        "auto" leaves up to 96 cells whole, and otherwise takes 32 patterns.
     missing : for gaps: "raise", "impute" from each cell's own past, or "drop" them from the model's samples.
         By default the model's own setting.
 
@@ -86,7 +84,7 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
     def fit(self, data: Data, *, cell_weight: Data | None = None) -> Self:
         """Fit to `data`, reading it twice. `cell_weight` is as for the estimators: "coslat", a name or an array."""
         series, recipe = self.prepare(data, cell_weight)
-        [record] = Record.of_each(series, [len(series)], recipe)
+        [record] = Record.of_each(series.loaded_if_small(), [len(series)], recipe)
         return self.fit_record(record, recipe)
 
     def prepare(self, data: Data, cell_weight: Data | None = None) -> tuple[Series, Recipe]:
@@ -102,8 +100,8 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         schema = Schema.of(data, self.time_dim, self.member_dim, targets)
         series = schema.read(data)
         recipe = Recipe(
-            window=self._window(series),
-            cycle=Cycle(self._periods(schema)),
+            window=checked_window(self.lags, self.horizon, series),
+            cycle=checked_cycle(self.seasonal, schema),
             seasonal=self.seasonal is not False,
             trend=bool(self.trend) and schema.dated,
             persistence=bool(self.persistence),
@@ -121,41 +119,13 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         record.check_gaps(recipe.missing)
         self.fit_, self.model_ = calibrate(Training(record, recipe))
         self.schema_ = record.series.schema
+        self.__dict__.pop("provenance_", None)  # a job's record describes the fit that this one replaces
         return self
 
     def _missing(self) -> str:
         missing: str = self.missing or getattr(self.model, "missing", "raise")
         check_choice(missing, "missing", MISSING_CHOICES)
         return missing
-
-    def _window(self, series: Series) -> Window:
-        for name, count in (("lags", self.lags), ("horizon", self.horizon)):
-            if isinstance(count, Integral) and int(count) >= len(series):
-                raise InputError(f"{name} is {count:,}, but the data has only {len(series):,} steps.")
-        if isinstance(self.lags, str) and self.lags == "auto":
-            windows = [Window(tuple(range(1, count + 1)), self.horizon) for count in range(_USUAL_LAGS, 0, -1)]
-            counts = [len(complete_origins(series.steps, window.offsets)) for window in windows]
-            # Fewer lags where the runs of steps are so short that more would cost half the samples.
-            enough = min(max(counts[-1] / 2 + 1, FEWEST_WINDOWS), counts[-1])
-            return next(window for window, count in zip(windows, counts, strict=True) if count >= enough)
-        lags: Any = range(1, int(self.lags) + 1) if isinstance(self.lags, Integral) else self.lags
-        if not isinstance(lags, Iterable) or not all(isinstance(lag, Integral) and int(lag) > 0 for lag in lags):
-            lags = ()
-        if not len(lags):
-            raise InputError(
-                f"lags must be 'auto', a count or a list such as (1, 2, 12), from 1 up, not {self.lags!r}."
-            )
-        return Window(tuple(sorted(set(map(int, lags)))), int(self.horizon))
-
-    def _periods(self, schema: Schema) -> tuple[float, ...]:
-        if isinstance(self.seasonal, bool):
-            return schema.clock.periods
-        periods = list(self.seasonal) if isinstance(self.seasonal, Iterable) else [self.seasonal]
-        if not all(isinstance(period, Real) and 2 <= float(period) < np.inf for period in periods):
-            raise InputError(f"seasonal must be True, False, or periods of at least 2 steps, not {self.seasonal!r}.")
-        if not schema.dated:
-            raise InputError("A seasonal cycle needs each step's place in it. Give the data a coordinate of time.")
-        return tuple(map(float, periods))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fit_" in vars(self)

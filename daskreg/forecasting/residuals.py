@@ -11,10 +11,11 @@ from daskreg.forecasting.tensor_term import FittedModel
 from daskreg.forecasting.terms import Terms
 from daskreg.forecasting.training import Memory, Training
 from daskreg.forecasting.trials import Trial
-from daskreg.maths.cycle import CycleMoments, choose_smoothing, fit_cycle
+from daskreg.maths.cycle import CycleMoments, fit_cycle
 from daskreg.maths.lagged import Window
 from daskreg.maths.persistence import explained_share
 from daskreg.maths.scores import ErrorShape, response_to_unrest
+from daskreg.maths.smoothing import choose_smoothing
 from daskreg.maths.tensor import Array
 
 # The evidence and its prior count equally at this many: a cell's errors for its scale, and independent
@@ -36,7 +37,7 @@ def fit_spread(
     variable = schema.variable[: schema.target_cells]
     expected, growth = _expected(window, memory)
     sizes = _sizes(training)
-    spread = replace(Spread.normal(expected, growth), sizes=sizes)
+    spread = replace(Spread.normal(expected), growth=growth, sizes=sizes)
     if not trials:
         return spread
 
@@ -82,7 +83,8 @@ def _expected(window: Window, memory: Memory) -> tuple[Array, Array]:
 def _left_by_model(fitted: FittedModel, weight: Array, expected: Array) -> Array:
     """The share of the `expected` error that remains in each cell once the model's forecast is added."""
     origins, patterns = fitted.problem.origins, fitted.problem.compression.patterns
-    features = fitted.problem.predict(fitted.model, origins[:: 1 + len(origins) // _ERRORS_FOR_A_SHAPE]).swapaxes(0, 1)
+    origins = origins[:: 1 + len(origins) // _ERRORS_FOR_A_SHAPE]
+    features = fitted.problem.predict(fitted.model.regression_.predict, origins).swapaxes(0, 1)
     products = (features.mT @ features / features.shape[1]).astype(patterns.dtype)
     explained = np.array([np.einsum("kc,kc->c", lead @ patterns, patterns) for lead in products]) * weight**2
     share = np.divide(explained, expected**2, out=np.zeros_like(expected), where=expected > 0)

@@ -16,7 +16,7 @@ from daskreg.maths.tensor import Array, Shape
 # The first half of the record is one span, and the second half is cut into this many.
 _SPANS = 6
 _SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS = 1 << 23, 256
-_VALIDATION_VALUES, _FEWEST_ORIGINS = 1 << 21, 48
+_VALIDATION_VALUES, _FEWEST_ORIGINS = 1 << 20, 48
 _MOST_PROBES, _FEWEST_PROBES = 1024, 64
 _ALWAYS_FITS = 1 << 28
 _GOLDEN = (5**0.5 - 1) / 2

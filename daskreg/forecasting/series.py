@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from daskreg.engine.reduction import gather_rows
 from daskreg.engine.segments import AnyArray
 from daskreg.errors import InputError
 from daskreg.forecasting.clock import Clock, show
@@ -16,11 +17,12 @@ from daskreg.labels.axes import Axes
 from daskreg.labels.layout import Layout, usable_variables
 from daskreg.labels.pairing import ENSEMBLE_NAMES, is_time
 from daskreg.maths.accumulator import product_dtype
-from daskreg.maths.lagged import Window, as_slice
+from daskreg.maths.lagged import Window
 from daskreg.maths.tensor import Array
 
 INIT, LEAD, LAG, VALID_TIME = "init", "lead", "lag", "valid_time"
 _RESERVED = (INIT, LEAD, LAG, VALID_TIME)
+_LOADED_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -129,8 +131,15 @@ class Series:
     def dtype(self) -> np.dtype:
         return product_dtype(*[array.dtype for array in self.arrays])
 
-    def take(self, rows: Array) -> list[AnyArray]:
-        return [array[as_slice(rows)] for array in self.arrays]
+    @property
+    def lazy(self) -> bool:
+        return not all(isinstance(array, np.ndarray) for array in self.arrays)
+
+    def loaded_if_small(self) -> "Series":
+        """A fit brings a sample of the rows to this process. Where that is most of them, one read serves for all."""
+        if not self.lazy or len(self) * self.row_values > _LOADED_VALUES:
+            return self
+        return replace(self, arrays=list(gather_rows(self.arrays, np.arange(len(self)))))
 
     def until(self, stop: int) -> "Series":
         arrays = [array[:stop] for array in self.arrays]

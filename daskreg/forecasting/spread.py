@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from daskreg.forecasting.terms import History, TensorTerm, Terms
+from daskreg.maths.buffers import scratch
+from daskreg.maths.lagged import distinct_steps, take_rows
 from daskreg.maths.scores import ErrorShape, crps
 from daskreg.maths.tensor import Array
 
@@ -21,14 +23,17 @@ class Sizes:
     season: Array
 
     def at(self, terms: Terms, steps: Array, dtype: np.dtype) -> Array:
-        size = terms.cycle.evaluate(self.season.astype(dtype), steps)
-        return np.asarray(np.maximum(size, _QUIETEST_SEASON, out=size))
+        distinct, places = distinct_steps(steps)
+        return take_rows(terms.cycle.evaluate(self.season, distinct, dtype).clip(_QUIETEST_SEASON, np.inf), places)
 
     def unrest(self, terms: Terms, history: History) -> Array:
         """By what share the latest anomalies are larger than is usual for their season, as (n, 1, cells)."""
-        recent = abs(history.anomalies[..., : len(self.mean)]).mean(1, keepdims=True)
-        usual = self.at(terms, history.steps[:, None], recent.dtype) * self.mean.astype(recent.dtype)
-        unrest = np.minimum(np.divide(recent, usual, out=np.ones_like(recent), where=usual > 0) - 1, _GREATEST_UNREST)
+        recent, varies = history.anomalies[..., : len(self.mean)], self.mean > 0
+        unrest = np.abs(recent, out=scratch(recent.shape, recent.dtype)).sum(1, keepdims=True)
+        unrest *= (varies / np.where(varies, self.mean * recent.shape[1], 1)).astype(recent.dtype)
+        unrest /= self.at(terms, history.steps[:, None], recent.dtype)
+        unrest -= varies.astype(recent.dtype)
+        unrest.clip(-1, _GREATEST_UNREST, out=unrest)
         if history.unknown is not None:
             unrest *= 1 - history.unknown[:, None, : len(self.mean)]  # a gap is no sign of calm
         return np.asarray(unrest)
@@ -41,40 +46,46 @@ class Spread:
     Attributes
     ----------
     scale, response : (leads, cells).
+    variable : the number of each cell's variable.
+    quantiles : of each `ErrorShape`, (leads, variables, quantiles), or with one lead where they all share it.
     growth : (leads, cells), by how much the variance grows if the newest observation is unknown.
-    quantiles : of each `ErrorShape`, (leads, variables, quantiles).
     predictive : a Bayesian model's predictive distribution. `scale` then covers what its features leave out.
     """
 
     scale: Array
-    growth: Array
     variable: Array
     quantiles: Array
+    growth: Array | None = None
     sizes: Sizes | None = None
     response: Array | None = None
     predictive: Any = None
 
     @classmethod
-    def normal(cls, scale: Array, growth: Array) -> "Spread":
-        quantiles = np.tile(ErrorShape.normal().quantiles, (len(scale), 1, 1))
-        return cls(scale, growth, np.zeros(scale.shape[1], int), quantiles)
+    def normal(cls, scale: Array) -> "Spread":
+        return cls(scale, np.zeros(scale.shape[1], int), ErrorShape.normal().quantiles[None, None])
 
     def size(self, terms: Terms, history: History) -> Array:
         """The scale of each error, which broadcasts to (n, leads, cells)."""
         size = self.scale[None].astype(history.anomalies.dtype)
         if self.predictive is not None and terms.tensor is not None:
             size = np.sqrt(size**2 + self._posterior_variance(terms.tensor, history))
-        return np.asarray(size * self.widening(terms, history))
+        if self.sizes is None:
+            return size
+        if self.response is not None:
+            unrest = self.sizes.unrest(terms, history)
+            out = scratch((len(unrest), *self.response.shape), size.dtype)
+            size = np.add(np.multiply(unrest, size * self.response.astype(size.dtype), out=out), size, out=out)
+        factor = self.widening(terms, history)
+        factor *= size
+        return factor
 
     def widening(self, terms: Terms, history: History) -> Array:
-        """What the season, the latest anomalies and their gaps multiply the scale by."""
-        factor = np.ones((), history.anomalies.dtype)
-        if self.sizes is not None:
-            factor = self.sizes.at(terms, history.steps[:, None] + terms.window.leads, history.anomalies.dtype)
-            if self.response is not None:
-                factor *= 1 + self.response.astype(factor.dtype) * self.sizes.unrest(terms, history)
+        """What the season, and gaps in the latest observations, multiply the scale by."""
+        assert self.sizes is not None and self.growth is not None
+        factor = self.sizes.at(terms, history.steps[:, None] + terms.window.leads, history.anomalies.dtype)
         if history.unknown is not None:
-            factor = factor * np.sqrt(1 + history.unknown[:, None, : self.growth.shape[1]] * self.growth)
+            forecasts, cells = np.nonzero(history.unknown[:, : self.growth.shape[1]])
+            factor[forecasts, :, cells] *= np.sqrt(1 + history.unknown[forecasts, cells, None] * self.growth.T[cells])
         return factor
 
     def _posterior_variance(self, tensor: TensorTerm, history: History) -> Array:
@@ -86,7 +97,7 @@ class Spread:
         """The (2, leads, cells) ends of the central interval, in units of `size`."""
         tails = np.array([1 - level, 1 + level]) / 2
         ends = np.array([[ErrorShape(shape).quantile(tails) for shape in shapes] for shapes in self.quantiles])
-        return np.asarray(ends.transpose(2, 0, 1)[..., self.variable])
+        return np.broadcast_to(ends.transpose(2, 0, 1).take(self.variable, 2), (2, *self.scale.shape))
 
     @cached_property
     def _crps_tables(self) -> Array:

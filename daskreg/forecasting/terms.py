@@ -7,6 +7,7 @@ import numpy as np
 
 from daskreg.forecasting.compression import Compression
 from daskreg.maths.accumulator import zero_cells
+from daskreg.maths.buffers import scratch
 from daskreg.maths.cycle import Cycle
 from daskreg.maths.lagged import Window
 from daskreg.maths.persistence import fill_gaps, persist
@@ -29,18 +30,24 @@ class History(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorTerm:
-    """The model's forecast of the features, as anomalies of the cells, times a (leads, cells) `weight`."""
+    """The model's forecast of the features, as anomalies of the cells, times a `weight`.
+
+    That is (leads, cells), or (leads, 1) for one variable.
+    """
 
     compression: Compression
     regression: Regression
-    weight: Array | float = 1.0
+    weight: Array
 
     def inputs(self, anomalies: Array) -> Array:
         features = anomalies.reshape(-1, anomalies.shape[2]) @ self.compression.projection
         return np.asarray(features.reshape(len(anomalies), -1))
 
     def __call__(self, anomalies: Array) -> Array:
-        cells = self._cells(self.regression.predict(self.inputs(anomalies)).astype(anomalies.dtype))
+        features = self.regression.predict(self.inputs(anomalies)).astype(anomalies.dtype, copy=False)
+        if self.weight.shape[1] == 1:  # the features are fewer than the cells
+            return self._cells(features.reshape(len(features), len(self.weight), -1) * self.weight)
+        cells = self._cells(features)
         cells *= self.weight
         return cells
 
@@ -52,7 +59,8 @@ class TensorTerm:
 
     def _cells(self, features: Array) -> Array:
         patterns = self.compression.patterns
-        cells = np.nan_to_num(features).reshape(-1, len(patterns)) @ patterns
+        rows = np.where(np.isnan(features), 0, features).reshape(-1, len(patterns))
+        cells = np.matmul(rows, patterns, out=scratch((len(rows), patterns.shape[1]), rows.dtype))
         return np.asarray(cells.reshape(len(features), -1, patterns.shape[1]))
 
 
@@ -80,19 +88,20 @@ class Terms:
 
     def history(self, steps: Array, recent: Array) -> History:
         """From the (n, lags, cells) values at the lags of each origin."""
-        anomalies = self.cycle.evaluate(self.coefficients.astype(recent.dtype), steps[:, None] + self.window.inputs)
+        anomalies = self.cycle.evaluate(self.coefficients, steps[:, None] + self.window.inputs, recent.dtype)
         np.subtract(recent, anomalies, out=anomalies)
-        zero_cells(anomalies, self.masked)
+        if (masked := self.masked).any():
+            zero_cells(anomalies, masked)
         return History(steps, anomalies, fill_gaps(self.window, self.correlation, anomalies))
 
-    def climate(self, steps: Array, dtype: np.dtype) -> Array:
+    def climate(self, steps: Array, dtype: np.dtype, out: Array | None = None) -> Array:
         """The cycle and trend at the leads of each origin, (n, leads, target cells)."""
-        coefficients = self.coefficients[:, : self.persistence.shape[2]].astype(dtype)
-        return self.cycle.evaluate(coefficients, steps[:, None] + self.window.leads)
+        coefficients = self.coefficients[:, : self.persistence.shape[2]]
+        return self.cycle.evaluate(coefficients, steps[:, None] + self.window.leads, dtype, out)
 
-    def forecast(self, history: History) -> Array:
-        forecast = self.climate(history.steps, history.anomalies.dtype)
-        forecast += persist(self.persistence, history.anomalies)
+    def anomaly(self, history: History) -> Array:
+        """What the forecast adds to the `climate`."""
+        anomaly = persist(self.persistence, history.anomalies)
         if self.tensor is not None:
-            forecast += self.tensor(history.anomalies)
-        return forecast
+            anomaly += self.tensor(history.anomalies)
+        return anomaly

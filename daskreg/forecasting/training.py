@@ -10,47 +10,17 @@ from typing import Any
 import numpy as np
 
 from daskreg.errors import InputError
-from daskreg.estimators.base import Estimator
-from daskreg.forecasting.compression import Compression, Plan
+from daskreg.forecasting.compression import Compression
 from daskreg.forecasting.passes import Kept, Scanner, survey
+from daskreg.forecasting.recipe import Recipe
 from daskreg.forecasting.schedule import Schedule
 from daskreg.forecasting.series import Series
-from daskreg.forecasting.tensor_term import LaggedProblem, prepare, window_layouts
-from daskreg.maths.cycle import Cycle, CycleMoments, choose_smoothing, fit_cycle
-from daskreg.maths.lagged import Window, complete_origins, rows_at
+from daskreg.forecasting.tensor_term import LaggedProblem
+from daskreg.maths.cycle import Cycle, CycleMoments, fit_cycle
+from daskreg.maths.lagged import complete_origins, rows_at
 from daskreg.maths.persistence import autocorrelation, autoregression, pooled_correlation
+from daskreg.maths.smoothing import choose_smoothing
 from daskreg.maths.tensor import Array
-
-FEWEST_WINDOWS = 10
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A forecaster's settings, checked against the data. Without a `model` there is no tensor term."""
-
-    window: Window
-    cycle: Cycle
-    seasonal: bool
-    trend: bool
-    persistence: bool
-    model: Estimator | None
-    plan: Plan
-    missing: str
-    root_weight: Array | None
-
-    def check(self, series: Series, advice: str = "Lower lags or horizon, or give a longer record.") -> None:
-        """Refuse a series with too few stretches of lags and leads to learn from, or settings that do not suit it."""
-        count = len(complete_origins(series.steps, self.window.offsets))
-        if count < 2 or count * series.member_count < FEWEST_WINDOWS:
-            raise InputError(
-                f"Of {len(series):,} times at steps of {series.schema.clock.describe()}, only {count} have the lags "
-                f"{self.window.lags} before them and {self.window.horizon} steps after them, and a fit needs "
-                f"{FEWEST_WINDOWS}. {advice}"
-            )
-        if self.model is not None:
-            prepare(
-                self.model, window_layouts(self.window, *self.plan.largest(series.schema)), count * series.member_count
-            )
 
 
 @dataclass(frozen=True)
@@ -108,7 +78,7 @@ class Record:
     def sample_anomalies(self, cycle: Cycle, coefficients: Array) -> Array:
         """(sample rows, members, cells)."""
         values, steps = self.sample.at(self.schedule.sample), self.series.steps[self.schedule.sample]
-        values -= cycle.evaluate(coefficients.astype(values.dtype), steps)[:, None]
+        values -= cycle.evaluate(coefficients, steps, values.dtype)[:, None]
         return values
 
 

@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
-from daskreg.estimators.base import Estimator
+from daskreg.forecasting.tensor_term import FittedModel
 from daskreg.forecasting.terms import History, Terms
 from daskreg.forecasting.training import Memory, Training
 from daskreg.maths.persistence import persist
@@ -28,7 +28,7 @@ class Trial:
     seen: Array
 
     @classmethod
-    def of(cls, training: Training, model: Estimator | None, spans: int, origins: Array) -> "Trial":
+    def of(cls, training: Training, fitted: FittedModel | None, spans: int, origins: Array) -> "Trial":
         record, window = training.record, training.recipe.window
         probes, steps = record.schedule.probes, record.series.steps[origins]
         coefficients, whole = training.cycle(spans), training.memory(spans)
@@ -39,9 +39,10 @@ class Trial:
 
         values = np.zeros((len(TERMS) + 1, *observed.shape), observed.dtype)
         values[0], values[1] = (persist(weights, history.anomalies) for weights in memory.weights)
-        if model is not None and len((problem := training.problem(spans, coefficients, whole)).origins) > 1:
-            features = problem.predict(problem.refit(model), origins)
-            values[2] = features.astype(values.dtype) @ problem.compression.patterns[:, probes]
+        if fitted is not None and len((problem := training.problem(spans, coefficients, whole)).origins) > 1:
+            features = problem.predict(fitted.refit(problem), origins).astype(values.dtype, copy=False)
+            patterns = problem.compression.patterns.take(probes, 1)
+            np.matmul(features.reshape(-1, len(patterns)), patterns, out=values[2].reshape(-1, len(probes)))
         np.subtract(observed, terms.climate(history.steps, values.dtype), out=values[-1])
         # A station that has only just opened says little about the others.
         counts = record.pasts[spans - 1].counts[probes]

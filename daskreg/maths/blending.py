@@ -6,7 +6,6 @@ together counts for little more than one series.
 """
 
 import numpy as np
-from scipy.optimize import nnls
 
 from daskreg.maths.tensor import Array
 
@@ -25,10 +24,7 @@ def blend(grams: Array, prior: Array) -> Array:
     size = grams[..., -1, -1].sum((0, 1))
     grams = grams / np.where(size > 0, size, np.inf)[:, None, None]
     common = _posterior_mode(grams.sum((1, 2)), prior, _COMMON_SPREAD)
-    weights = np.empty((len(prior), *grams.shape[1:3]))
-    for lead, variable in np.ndindex(grams.shape[1:3]):
-        weights[:, lead, variable] = _posterior_mode(grams[:, lead, variable], common, _OWN_SPREAD)
-    return weights
+    return _posterior_mode(grams, common, _OWN_SPREAD).transpose(2, 0, 1)
 
 
 def shrunk_weight(none: Array, half: Array, whole: Array) -> float:
@@ -45,20 +41,34 @@ def shrunk_weight(none: Array, half: Array, whole: Array) -> float:
     return float(min(best, 1) * best**2 / (best**2 + variance))
 
 
-def _scatter(residuals: Array) -> float:
-    """The variance of the sum of the stretches' `residuals`, which were taken about a fit."""
-    return float((residuals**2).sum() * len(residuals) / max(len(residuals) - 1, 0.5))
+def _scatter(residuals: Array) -> Array:
+    """The variance of the sum of the (stretches, ...) `residuals`, which were taken about a fit."""
+    return np.asarray((residuals**2).sum(0) * len(residuals) / max(len(residuals) - 1, 0.5))
 
 
 def _posterior_mode(grams: Array, prior: Array, spread: float) -> Array:
-    terms, cross = grams[:, :-1, :-1], grams[:, :-1, -1]
-    size = np.trace(terms.sum(0))
-    if size <= 0:
-        return prior
+    """The (..., terms) weights from (stretches, ..., terms + 1, terms + 1) `grams`."""
+    terms, cross = grams[..., :-1, :-1], grams[..., :-1, -1]
+    total = terms.sum(0)
+    size = np.trace(total, axis1=-2, axis2=-1)[..., None]
+    size = np.where(size > 0, size, 1)  # without evidence, any precision leaves the prior as it is
     weights = prior
     for _ in range(2):  # the noise is first measured about the prior, then about the fit
-        noise = _scatter(cross - terms @ weights) / size
+        noise = _scatter(cross - np.vecdot(terms, weights[..., None, :])).sum(-1, keepdims=True) / size
         precision = noise / spread**2 + 1e-9 * size
-        root = np.linalg.cholesky(terms.sum(0) + precision * np.eye(len(prior)))
-        weights = nnls(root.T, np.linalg.solve(root, cross.sum(0) + precision * prior))[0]
+        weights = nonnegative_minimum(
+            total + precision[..., None] * np.eye(len(prior)), cross.sum(0) + precision * prior
+        )
     return weights
+
+
+def nonnegative_minimum(matrix: Array, vector: Array) -> Array:
+    """The w ≥ 0 that minimises wᵀ A w − 2 bᵀw, for stacks of small positive definite A. Every support is tried."""
+    count = vector.shape[-1]
+    free = (np.arange(1 << count)[:, None] >> np.arange(count) & 1).astype(bool)
+    matrices = np.where(free[:, :, None] & free[:, None], matrix[..., None, :, :], np.eye(count))
+    solutions = np.linalg.solve(matrices, (vector[..., None, :] * free)[..., None])[..., 0]
+    gains = np.where((solutions >= 0).all(-1), np.vecdot(solutions, vector[..., None, :]), -np.inf)
+    # Of equal gains the last is taken, whose support is the largest.
+    best = len(free) - 1 - gains[..., ::-1].argmax(-1)
+    return np.take_along_axis(solutions, best[..., None, None], -2)[..., 0, :]

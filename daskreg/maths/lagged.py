@@ -6,7 +6,7 @@ no pair spans a gap in time, and never across members.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -56,18 +56,40 @@ class Window:
 
 def rows_at(steps: Array, wanted: Array) -> Array:
     """The row of each `wanted` step, or -1 where there is none."""
-    rows = np.searchsorted(steps, wanted).clip(max=len(steps) - 1)
+    if len(steps) and _is_unbroken(steps):
+        return np.where((wanted < steps[0]) | (wanted > steps[-1]), -1, wanted - steps[0])
+    rows = np.minimum(np.searchsorted(steps, wanted), len(steps) - 1)
     return np.where(steps[rows] == wanted, rows, -1)
+
+
+def distinct_steps(steps: Array) -> tuple[Array, Array]:
+    """Sorted steps that include all of `steps`, and the place of each. Overlapping windows repeat theirs."""
+    first, last = steps.min(), steps.max()
+    if last - first < steps.size:
+        return np.arange(first, last + 1), steps - first
+    return np.unique(steps, return_inverse=True)
+
+
+def take_rows(values: Array, rows: Array, out: Array | None = None) -> Array:
+    """`values[rows]`, in memory that is used again."""
+    out = scratch(rows.shape + values.shape[1:], values.dtype) if out is None else out
+    return np.asarray(values.take(rows, 0, out, "clip"))  # the default mode would work in a copy of `out`
 
 
 def complete_origins(steps: Array, offsets: Array) -> Array:
     """The rows for which the series has a row at each of `offsets`."""
-    return np.flatnonzero((rows_at(steps, steps[:, None] + offsets) >= 0).all(1))
+    if len(steps) and _is_unbroken(steps):
+        return np.arange(max(-offsets.min(), 0), len(steps) - max(offsets.max(), 0))
+    return np.flatnonzero((rows_at(steps, steps + offsets[:, None]) >= 0).all(0))
 
 
 def as_slice(rows: Array) -> Array | slice:
-    """Consecutive `rows` as a slice, which copies nothing."""
-    return slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
+    """Increasing `rows` as a slice, which copies nothing, if they are consecutive."""
+    return slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) and _is_unbroken(rows) else rows
+
+
+def _is_unbroken(increasing: Array) -> bool:
+    return bool(increasing[-1] - increasing[0] == len(increasing) - 1)
 
 
 def column_tiles(rows: int, columns: int) -> list[slice]:
@@ -86,6 +108,9 @@ class Pairs:
     @classmethod
     def at(cls, steps: Array, distances: Array, start: int = 0, stop: int | None = None) -> list["Pairs"]:
         """For each distance, the pairs whose later row is from `start` on and whose earlier one is before `stop`."""
+        if stop is None and _is_unbroken(steps):
+            spans = [(distance, max(start, distance), max(len(steps), distance)) for distance in distances.tolist()]
+            return [cls(slice(first, end), slice(first - distance, end - distance)) for distance, first, end in spans]
         found = []
         for earlier in rows_at(steps[:stop], steps[start:] - distances[:, None]):
             later = np.flatnonzero(earlier >= 0)
@@ -119,32 +144,33 @@ def squared_changes(series: Array, pairs: Sequence[Pairs], gaps: bool) -> Array:
 def window_products(series: Array, steps: Array, origins: Array, offsets: Array) -> tuple[Array, Array]:
     """The mean and the centred products of the windows [x[t + o] for o in offsets], over the `origins` t.
 
-    The result is nearly block Toeplitz: all blocks whose offsets lie d apart sum x[s] x[s + d]ᵀ over almost the
-    same rows s. So the shared rows are multiplied once for each d, and each block adds its few edge rows.
+    Over every window that touches the series, with zero for an absent row, the products are block Toeplitz:
+    all blocks whose offsets lie d apart are Σ x[s] x[s + d]ᵀ. So there is one product for each d, and the few
+    windows that are not at `origins` are taken out again.
     """
-    size, count = series.shape[2], len(origins) * series.shape[1]
-    rows = rows_at(steps, steps[origins] + offsets[:, None])
-    used = np.zeros((len(offsets), len(steps)), bool)
-    np.put_along_axis(used, rows, True, axis=1)
+    _, members, size = series.shape
+    shifts, reach = offsets - offsets.min(), int(np.ptp(offsets))
+    first, last = steps.searchsorted(steps[origins[[0, -1]]] + [offsets.min(), offsets.max()])
+    # No window spans a gap of more than its reach, so a longer one need take no more room.
+    places = reach + np.r_[0, np.diff(steps[first : last + 1]).clip(max=reach + 1).cumsum()]
+    padded = np.zeros((places[-1] + reach + 1, members, size))
+    padded[as_slice(places)] = series[first : last + 1]
+    others = np.ones(len(padded) - reach, bool)
+    others[places[origins - first] + offsets.min()] = False
+    spare = padded[np.flatnonzero(others)[:, None] + shifts].swapaxes(1, 2).reshape(-1, len(offsets) * size)
 
-    def products(first: Array, distance: int) -> Array:
-        second = rows_at(steps, steps[first] + distance)
-        left, right = (series[as_slice(side)].reshape(-1, size) for side in (first, second))
-        return np.asarray(left.T @ right)
-
-    total = np.empty((len(offsets), size, len(offsets), size))
-    apart = offsets - offsets[:, None]
-    for distance in np.unique(apart[apart >= 0]):
-        blocks = np.argwhere(apart == distance)
-        shared = reduce(np.logical_and, used[blocks[:, 0]])
-        common = products(np.flatnonzero(shared), distance)
-        for left, right in blocks:
-            block = common + products(np.flatnonzero(used[left] & ~shared), distance)
-            total[left, :, right], total[right, :, left] = block, block.T
-    mean = (used @ series.sum(1)).ravel() / count
-    centred = total.reshape(len(mean), len(mean))
-    centred -= (count * mean)[:, None] * mean
-    return mean, centred
+    rows, count = padded.reshape(-1, size), len(origins) * members
+    mean = (np.tile(np.ones(len(rows)) @ rows, len(offsets)) - spare.sum(0)) / count
+    spare = np.vstack([spare, np.sqrt(count) * mean])
+    products = -spare.T @ spare
+    blocks, apart = products.reshape(len(offsets), size, len(offsets), size), offsets - offsets[:, None]
+    for distance in np.unique(abs(apart)):
+        shared = rows[: len(rows) - distance * members].T @ rows[distance * members :]
+        left, right = np.nonzero(apart == distance)
+        blocks[left, :, right] += shared
+        if distance:
+            blocks[right, :, left] += shared.T
+    return mean, products
 
 
 def regression_moments(mean: Array, products: Array, count: int, known: Array, modes: Modes) -> Moments:

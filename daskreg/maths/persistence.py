@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daskreg.maths.buffers import scratch
 from daskreg.maths.lagged import Window
 from daskreg.maths.tensor import Array
 
@@ -59,7 +60,8 @@ def explained_share(window: Window, correlation: Array, weights: Array) -> Array
 
 def persist(weights: Array, recent: Array) -> Array:
     """Apply (lags, leads, cells) `weights` to the first cells of (n, lags, cells) anomalies: (n, leads, cells)."""
-    return np.asarray(np.einsum("lhc,nlc->nhc", weights.astype(recent.dtype), recent[..., : weights.shape[2]]))
+    weights, out = np.ascontiguousarray(weights, recent.dtype), scratch((len(recent), *weights.shape[1:]), recent.dtype)
+    return np.asarray(np.einsum("lhc,nlc->nhc", weights, recent[..., : weights.shape[2]], out=out))
 
 
 def fill_gaps(window: Window, correlation: Array, recent: Array) -> Array | None:
@@ -68,9 +70,9 @@ def fill_gaps(window: Window, correlation: Array, recent: Array) -> Array | None
     A cell with no observed lag gets zero, its climatology. Returns the (n, cells) share of the variance of the
     newest lag that remains unknown, or None if nothing was missing.
     """
-    absent = ~np.isfinite(recent)
-    if not absent.any():
+    if (present := np.isfinite(recent)).all():
         return None
+    absent = ~present
     recent[absent] = 0
     among = window.between(correlation, window.inputs, window.inputs)
     unknown = absent[:, 0].astype(recent.dtype)

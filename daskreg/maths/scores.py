@@ -10,6 +10,7 @@ from daskreg.maths.tensor import Array
 SUMS = 8
 
 _SCORES = np.linspace(-3, 3, 61)
+_LEVELS = ndtr(_SCORES)
 _ATOMS, _BINS = 400, 4096
 _FEWEST_ERRORS = 30
 _STRONGEST_RESPONSE = 0.8
@@ -27,7 +28,7 @@ class ErrorShape:
 
     @classmethod
     def student(cls, freedom: float) -> "ErrorShape":
-        return cls(stdtrit(freedom, ndtr(_SCORES)))
+        return cls(stdtrit(freedom, _LEVELS))
 
     @classmethod
     def of(cls, errors: Array) -> "ErrorShape":
@@ -39,7 +40,10 @@ class ErrorShape:
             return cls(_SCORES * np.sqrt(np.pi / 2))  # normal, with a mean size of one
         # The k-th of n values has on average k / (n + 1) of the distribution below it.
         scores = ndtri(np.array([1, len(errors)]) / (len(errors) + 1))
-        quantiles = np.quantile(np.r_[errors, errors - 2 * errors.mean()], ndtr(_SCORES), method="weibull")
+        both = np.sort(np.concatenate([errors, errors - 2 * errors.mean()]))
+        places = (_LEVELS * (len(both) + 1) - 1).clip(0, len(both) - 1)
+        below = np.minimum(places.astype(int), len(both) - 2)
+        quantiles = both[below] + (places - below) * (both[below + 1] - both[below])
         return cls(quantiles + _SCORES - _SCORES.clip(*scores))
 
     def quantile(self, probability: Array | float) -> Array:
@@ -59,9 +63,18 @@ class ErrorShape:
 def crps(errors: Array, spread: Array, tables: Array, which: Array) -> Array:
     """The score of observations that lie `errors` above the forecast. `which` picks each one's `crps_table`."""
     size = abs(errors)
-    squashed = errors / (size + spread + np.finfo(errors.dtype).tiny)
-    bins = np.fmax((squashed + 1) * (_BINS / 2 - 0.01), 0).astype(np.int32)
-    return np.asarray(size + spread * tables.astype(errors.dtype).ravel()[bins + (which * _BINS).astype(np.int32)])
+    places = size + spread
+    with np.errstate(invalid="ignore"):  # where there is no spread, any entry of the table will do
+        np.divide(errors, places, out=places)
+        places *= _BINS / 2 - 0.01
+        places += _BINS / 2
+        bins = places.astype(np.intp)
+    if len(tables) > 1:
+        bins += which * _BINS
+    scores = tables.astype(errors.dtype, copy=False).take(bins, None, places, "clip")
+    scores *= spread
+    scores += size
+    return np.asarray(scores)
 
 
 def response_to_unrest(sizes: Array, unrest: Array) -> float:
@@ -74,12 +87,12 @@ def response_to_unrest(sizes: Array, unrest: Array) -> float:
     return float(np.clip(slope / usual, 0, _STRONGEST_RESPONSE)) if usual > 0 else 0.0
 
 
-def score_sums(forecast: Array, observed: Array, crps: Array, covered: Array, seen: Array) -> Array:
+def score_sums(errors: Array, forecast: Array, observed: Array, crps: Array, covered: Array, seen: Array) -> Array:
     """The `SUMS` sums, over the first axis, that `scores` needs. The anomalies are zero where nothing was `seen`."""
-    error = forecast - observed
-    pairs = [(error, error), (forecast, observed), (forecast, forecast), (observed, observed), (crps, seen)]
+    counts = [flags.view(np.uint8).sum(0, np.min_scalar_type(len(seen))) for flags in (seen, covered & seen)]
+    pairs = [(errors, errors), (forecast, observed), (forecast, forecast), (observed, observed)]
     products = [np.einsum("n...,n...->...", *pair) for pair in pairs]
-    return np.array([seen.sum(0), (covered & seen).sum(0), abs(error).sum(0), *products])
+    return np.array([*counts, abs(errors).sum(0), *products, (crps if seen.all() else crps * seen).sum(0)])
 
 
 def scores(sums: Array) -> dict[str, Array]:

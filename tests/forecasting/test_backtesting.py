@@ -97,6 +97,7 @@ def test_origins_on_other_axes(data):
     [
         ({"origins": 0}, "origins must be"),
         ({"origins": "1995"}, "list of times"),
+        ({"origins": 1995}, r"as in origins=\[1995\]"),
         ({"start": "2050"}, "from 1980-01-01 to before 1999-12-01"),
         ({"start": "soon"}, "not 'soon'"),
         ({"start": "1980-06"}, "start later"),

@@ -82,8 +82,10 @@ def test_the_model_is_ridge_regression_on_stacked_lags():
 def test_lagged_moments_and_windows_give_the_same_model(data, monkeypatch, lazy):
     members = xr.concat([data[:90], climate(90, seed=1)], "member").where(data.lat + data.lon > 0)
     both = members.to_dataset().assign(index=data[:90, 1, 1].drop_vars(["lat", "lon"]) ** 2).drop_isel(time=[40])
-    forecaster = dr.Forecaster(lags=(1, 2, 5), horizon=2, targets="heat")
+    forecaster = dr.Forecaster(dr.HOLRR(ridge=[10, 100, 1000]), lags=(1, 2, 5), horizon=2, targets="heat")
     expected = forecaster.fit(both).forecast(both)
+    monkeypatch.setattr(tensor_term, "_FEW_WINDOWS", 3)
+    xr.testing.assert_allclose(forecaster.fit(both).forecast(both), expected, atol=1e-6, rtol=0)
     monkeypatch.setattr(tensor_term, "_WIDEST_WINDOW", 0)
     monkeypatch.setattr(tensor_term, "CHUNK_BYTES", 80_000 if lazy else 1 << 30)
     xr.testing.assert_allclose(forecaster.fit(both).forecast(both), expected, atol=1e-6, rtol=0)

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskreg as dr
-from daskreg.engine import segments
+from daskreg.engine import mapping, segments
 from daskreg.errors import InputError, TooLargeError
+from daskreg.forecasting import series
 from tests.forecasting.series import climate, labeled, red_noise, rmse
 
 
@@ -60,13 +61,18 @@ def test_any_chunking_gives_the_same_forecasts(rows, columns, lags, gaps, member
     with pytest.MonkeyPatch.context() as patch, dask.config.set(scheduler="synchronous"):
         # As many segments as there are chunks, some shorter than a window.
         patch.setattr(segments, "_SMALLEST_SEGMENT", 1)
+        patch.setattr(mapping, "CHUNK_BYTES", 500 * rows)
+        patch.setattr(series, "_LOADED_VALUES", 0)
         result = forecaster.fit(lazy).hindcast_interval(lazy)[0]
         assert result.chunks is not None
         xr.testing.assert_allclose(result, expected, rtol=0, atol=1e-7)
+        scores = [dr.backtest(forecaster, source, origins=1).scores for source in (lazy, data)]
+        xr.testing.assert_allclose(*scores, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize(("lags", "horizon"), [(1, 1), (12, 12)])
-def test_a_fit_reads_each_chunk_twice_and_a_forecast_only_the_last(lags, horizon):
+@pytest.mark.parametrize(("lags", "horizon", "loaded", "passes"), [(1, 1, 0, 2), (12, 12, 0, 2), (3, 6, 400, 1)])
+def test_a_fit_reads_at_most_twice_and_a_forecast_only_the_last_chunk(lags, horizon, loaded, passes, monkeypatch):
+    monkeypatch.setattr(series, "_LOADED_VALUES", loaded)
     reads = Counter()
 
     def count(block, block_id=None):
@@ -76,13 +82,14 @@ def test_a_fit_reads_each_chunk_twice_and_a_forecast_only_the_last(lags, horizon
     data = climate(200, (2,)).chunk(time=20)
     data = data.copy(data=data.data.map_blocks(count, meta=data.data))
     forecaster = dr.Forecaster(dr.Ridge(1.0), lags, horizon).fit(data)
-    assert reads == dict.fromkeys(range(10), 2)
+    assert reads == dict.fromkeys(range(10), passes)
     reads.clear()
     forecaster.forecast(data).compute()
     assert reads == {9: 1}
 
 
-def test_a_store_on_a_cluster(client, tmp_path):
+def test_a_store_on_a_cluster(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(series, "_LOADED_VALUES", 0)
     data = xr.Dataset({"a": climate(120), "b": climate(120, seed=1)}).astype("f4")
     data.chunk(time=25).to_zarr(tmp_path / "data.zarr", consolidated=False)
     stored, forecaster = xr.open_zarr(tmp_path / "data.zarr", consolidated=False), dr.Forecaster(dr.Ridge(30.0))

@@ -96,4 +96,5 @@ def test_crps_and_quantiles_of_a_skewed_sample(rng, error):
     shape = ErrorShape.of(law.rvs(100_000, rng))
     np.testing.assert_allclose(shape.quantile(np.array([0.05, 0.5, 0.95])), law.ppf([0.05, 0.5, 0.95]), atol=0.04)
     below, above = quad(lambda x: law.cdf(x / 2) ** 2, -20, error), quad(lambda x: law.sf(x / 2) ** 2, error, 60)
-    assert crps(np.array(error), 2.0, shape.crps_table(), np.array(0)) == pytest.approx(below[0] + above[0], rel=0.01)
+    [found] = crps(np.array([error]), 2.0, shape.crps_table()[None], 0)
+    assert found == pytest.approx(below[0] + above[0], rel=0.01)
