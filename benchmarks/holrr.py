@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 import xeofs
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV
 
 import daskreg as dr
 from benchmarks.harness import engine_read, local_cluster, low_rank_pair, print_table, race, scratch, stored_pair
-from benchmarks.plain import PlainHOLRR, dask_read, dask_statistics, literal_holrr
+from benchmarks.peers.on_dask import dask_read, dask_statistics
+from benchmarks.plain import PlainHOLRR, literal_holrr
 
 # File name: samples, X, Y, samples a chunk, type.
 STORES = {
@@ -86,10 +88,14 @@ def in_memory():
     _print_comparisons("In memory: 8,000 samples, 128 to 32 x 64 x 4", comparisons)
 
 
+class _Searchable(PlainHOLRR, BaseEstimator):
+    pass
+
+
 def grid_search():
     x, y = low_rank_pair(1000, (32,), (16, 16, 4))
     grid = {"rank": list(itertools.product((2, 4, 8, 16, 32), (4, 8), (4, 8), (2, 4))), "ridge": np.logspace(-1, 3, 5)}
-    peer = GridSearchCV(PlainHOLRR(), grid, cv=5)
+    peer = GridSearchCV(_Searchable(), grid, cv=5)
     times = race({"ours": partial(dr.HOLRR().fit, x, y), "peer": partial(peer.fit, x, y)}, 10, patience=5)
     comparison = ("automatic", times["ours"], "GridSearchCV, 200 candidates", times["peer"])
     _print_comparisons("In memory: 1,000 samples, 32 to 16 x 16 x 4", [comparison])

@@ -4,6 +4,7 @@ python -m benchmarks.matrix [--sizes ...] [--interfaces ...] [--models ...]
 """
 
 import argparse
+import compileall
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -29,9 +31,11 @@ import daskreg as dr
 from benchmarks import forecasting
 from benchmarks.harness import engine_read, local_cluster, print_table, race, scratch, stored_pair
 from benchmarks.peers.forecaster import Lagged
-from benchmarks.peers.linear import DaskLinear, DaskNystrom, Flattened, PlainReducedRank
-from benchmarks.plain import PlainHOLRR, dask_read
+from benchmarks.peers.linear import Flattened, PlainReducedRank
+from benchmarks.peers.on_dask import DaskLinear, DaskNystrom, dask_read
+from benchmarks.plain import PlainHOLRR
 from daskreg.jobs.models import build_model
+from daskreg.storage.codec import Encoder
 from daskreg.storage.outputs import write_data
 
 # Samples, X, Y, and the series that is forecast.
@@ -150,8 +154,12 @@ def in_memory(entrant, data, folder, labeled) -> Iterator[Cell]:
         saved = folder / "model.zarr"
         model.save(saved)
         content = np.ones(sum(file.stat().st_size for file in saved.rglob("*") if file.is_file()), np.uint8)
-        yield Cell("save", partial(model.save, saved), {}, partial(content.tofile, folder / "bytes"))
-        yield Cell("load", partial(dr.load, saved), {}, partial(np.fromfile, folder / "bytes", np.uint8))
+        (encoder := Encoder()).encode(model)
+        archive = folder / "arrays.npz"
+        peers = {"NumPy": partial(np.savez, archive, **encoder.arrays)}
+        yield Cell("save", partial(model.save, saved), peers, partial(content.tofile, folder / "bytes"))
+        peers = {"NumPy": lambda: dict(np.load(archive))}
+        yield Cell("load", partial(dr.load, saved), peers, partial(np.fromfile, folder / "bytes", np.uint8))
 
 
 def on_cluster(entrant, data, folder) -> Iterator[Cell]:
@@ -190,6 +198,8 @@ def by_command(entrant, store, folder) -> Iterator[Cell]:
             for name in entrant.peers
         }
 
+    for package in (Path(dr.__file__).parent, Path(__file__).parent):
+        compileall.compile_dir(package, quiet=1)  # as an installer does
     for name, peer in entrant.peers.items():
         joblib.dump(peer, folder / name)
     ours, model, output = partial(python, "-m", "daskreg"), folder / "model.zarr", folder / "predicted.zarr"

@@ -1,17 +1,14 @@
 """What a user would write without daskreg: the baselines of the benchmarks, and answers for the tests."""
 
-import dask
-import dask.array as da
 import numpy as np
 import scipy.linalg
-from sklearn.base import BaseEstimator, RegressorMixin
 
 
 def multiply(tensor, matrix, axis):
     return np.moveaxis(np.tensordot(matrix, tensor, (1, axis)), 0, axis)
 
 
-class PlainHOLRR(RegressorMixin, BaseEstimator):
+class PlainHOLRR:
     """Rabusseau and Kadri's algorithm line by line, with its products in the cheapest order."""
 
     def __init__(self, rank=None, ridge=1.0, fit_intercept=True):
@@ -57,25 +54,3 @@ def literal_holrr(x, y, rank, ridge):
     for axis, factor in enumerate(factors):
         tensor = multiply(tensor, factor, axis)
     return tensor
-
-
-def dask_statistics(x, y, grams=True):
-    """HOLRR's statistics in `dask.array`: the means, then one `tensordot` for each product. The means come last."""
-    x_mean, y_mean = dask.compute(x.mean(0), y.mean(0))
-    x, y = x - x_mean, y - y_mean
-    others = [[other for other in range(y.ndim) if other != axis] for axis in range(1, y.ndim)]
-    by_mode = [da.tensordot(y, y, (axes, axes)) for axes in others if grams]
-    return *dask.compute(da.tensordot(x, x, (0, 0)), da.tensordot(x, y, (0, 0)), *by_mode), x_mean, y_mean
-
-
-def dask_read(*arrays):
-    """Read and decode every chunk, and do nothing with it."""
-    corners = [
-        array.map_blocks(_corner, chunks=tuple((1,) * count for count in array.numblocks), meta=array._meta)
-        for array in arrays
-    ]
-    return dask.compute(*corners)
-
-
-def _corner(block):
-    return block[(slice(1),) * block.ndim].copy()
