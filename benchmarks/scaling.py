@@ -115,7 +115,7 @@ def chunks(folder: Path) -> None:
             with tempfile.TemporaryDirectory() as out:
                 Path(out, "job.toml").write_text(
                     f'[data]\nx = "{path}"\nx_var = "x"\ny_var = "y"\n[model]\nrank = [4, 4, 4]\nridge = 1\n'
-                    f'[cluster]\nkind = "scheduler"\naddress = "{client.scheduler.address}"\n[output]\nmodel = "m"'
+                    f'[cluster]\nscheduler = "{client.scheduler.address}"\n[output]\nmodel = "m"'
                 )
                 seen["memory"], began = 0, time.time()
                 work(xr.open_zarr(path, consolidated=False), out)

@@ -13,6 +13,8 @@ from daskreg.jobs.models import MODELS, build_model, parse_setting
 if TYPE_CHECKING:
     import xarray as xr
 
+    from daskreg.jobs.training import DataSettings
+
 
 def option(help: str, panel: str | None = None, metavar: str | None = None, **more: Any) -> Any:
     return typer.Option(help=help, rich_help_panel=panel, metavar=metavar, show_default=False, **more)
@@ -26,15 +28,44 @@ Select = Annotated[
 ]
 
 
+Dtype = Annotated[Literal["float64", "float32"], typer.Option(help="The type of the values written.")]
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="X [Y]",
+        help="A Zarr store, a NetCDF file, a quoted glob or a table. Give one if it holds both X and Y.",
+        show_default=False,
+    ),
+]
+
+
 def names(values: Iterable[str] | None) -> list[str]:
     """The names in an option that may be repeated or hold commas."""
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
 
-def x_and_y(paths: Sequence[str]) -> tuple[str, str]:
-    if len(paths) > 2:
-        raise InputError(f"Got {len(paths)} paths for X and Y. Put quotes around a glob, as in 'sst_*.nc'.")
-    return paths[0], paths[-1]
+@dataclass(frozen=True)
+class PairOptions:
+    """Each option is the key of the same name in a job file's `[data]`."""
+
+    x_var: Annotated[Texts, option("The variables of X.", "Data", "NAMES")] = None
+    y_var: Annotated[Texts, option("The variables of Y.", "Data", "NAMES")] = None
+    select: Select = None
+    x_select: Annotated[Texts, option("Like --select, for X alone.", "Data", "DIM=LABELS")] = None
+    y_select: Annotated[Texts, option("Like --select, for Y alone.", "Data", "DIM=LABELS")] = None
+    align: Annotated[
+        str | None, option("Where X and Y differ in times: overlap, year, month, day, hour or position.", "Data", "HOW")
+    ] = None
+    sample_weight: Annotated[str | None, option("A coordinate of sample weights.", "Data", "NAME")] = None
+
+    def settings(self, sources: Sequence[str], tables: "TableOptions") -> "DataSettings":
+        from daskreg.jobs.training import DataSettings
+
+        if len(sources) > 2:
+            raise InputError(f"Got {len(sources)} paths for X and Y. Put quotes around a glob, as in 'sst_*.nc'.")
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given |= {name: names(given[name]) for name in ("x_var", "y_var", "sample_dim") if name in given}
+        return DataSettings(sources[0], sources[-1], **given, table=tables.settings())
 
 
 @dataclass(frozen=True)
@@ -75,8 +106,8 @@ class ModelOptions:
     def build(self, like: Any = None) -> Any:
         """The model asked for or, if none is named, one `like` another but for the options given."""
         if self.model is None and hasattr(like, "get_params"):
-            [name] = [name for name, kind in MODELS.items() if kind == type(like).__name__]
-            return build_model(name, like.get_params(deep=False) | {"checkpoint": None} | self.settings())
+            settings = like.get_params(deep=False) | {"checkpoint": None} | self.settings()
+            return build_model(type(like).__name__, settings)
         return build_model(self.model or "holrr", self.settings())
 
 
@@ -110,6 +141,7 @@ class ClusterOptions:
     workers: Annotated[
         int | None, option("Local worker processes. By default none, or one a core for large data.", "Cluster", min=0)
     ] = None
+    threads: Annotated[int | None, option("Each local worker's threads. By default one.", "Cluster")] = None
     memory: Annotated[str | None, option("Each local worker's limit, such as 4GB.", "Cluster", "SIZE")] = None
     timeout: Annotated[str | None, option("How long to wait for a worker, such as 5m.", "Cluster", "TIME")] = None
 
@@ -122,7 +154,4 @@ class ClusterOptions:
         from daskreg.jobs.cluster_settings import ClusterSettings
         from daskreg.jobs.clusters import cluster_for
 
-        if self.scheduler is not None and (self.workers is not None or self.memory is not None):
-            raise InputError("--workers and --memory describe a local cluster, so they cannot go with --scheduler.")
-        settings = ClusterSettings(self.kind, self.scheduler, self.workers, memory=self.memory, timeout=self.timeout)
-        return cluster_for(size, settings)
+        return cluster_for(size, ClusterSettings(**asdict(self)))

@@ -1,8 +1,29 @@
-"""A command's result on standard output, for people or as JSON."""
+"""What a command prints: its result, for people or as JSON, and messages in the command line's own words."""
 
 import json
+import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
+
+_SETTING = re.compile(
+    r"\b(missing|align|strategy|draws|time_column|date_format|decimal|encoding|na_values)="
+    r"('[^']*'|\d+\b|\[(?:'[^'\\]*'|-?[\d.]+)?\])"
+)
+_NAME = re.compile(r"\b(with|[Gg]ive|[Ss]et|[Rr]aise) ([xy]_var|\w+_dim|input_rank|time_column|date_format|keys)\b")
+
+
+def as_options(message: str) -> str:
+    """`message` with the arguments that it advises, such as missing='drop', written as options."""
+
+    def option(name: str) -> str:
+        return f"--{name.replace('_', '-')}"
+
+    def setting(found: re.Match[str]) -> str:
+        value = found[2].strip("[]").strip("'")
+        return f"{option(found[1])} {shlex.quote(value)}"
+
+    return _NAME.sub(lambda found: f"{found[1]} {option(found[2])}", _SETTING.sub(setting, message))
 
 
 def report(facts: Mapping[str, Any], as_json: bool) -> None:
@@ -14,7 +35,10 @@ def report(facts: Mapping[str, Any], as_json: bool) -> None:
         return
     rows = readable(dict(facts))
     width = max(map(len, rows)) + 2
-    print("\n".join(f"{name:<{width}}{value}" for name, value in rows.items()))
+    for (name, text), value in zip(rows.items(), facts.values(), strict=True):
+        if isinstance(value, dict) and any(isinstance(entry, dict) for entry in value.values()):
+            text = f"\n{'':{width}}".join(f"{part}: {entry}" for part, entry in readable(value).items())
+        print(f"{name:<{width}}{text}")
 
 
 def report_model(model: Any, more: Mapping[str, Any], as_json: bool) -> None:

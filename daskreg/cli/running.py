@@ -11,11 +11,11 @@ from daskreg.cli.printing import report
 
 def run(
     job: Annotated[Path, typer.Argument(metavar="JOB.toml", help="The data, model, cluster and outputs.")],
-    check: Annotated[bool, typer.Option("--check", help="Only check the job, its data and its outputs.")] = False,
+    check_only: Annotated[bool, typer.Option("--check-only", help="Check the job, its data and its outputs.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Run a job file. Run again after an interruption, it does only what is left."""
     from daskreg.jobs.running import run_job
 
-    report(run_job(job, check_only=check, overwrite=overwrite), as_json)
+    report(run_job(job, check_only=check_only, overwrite=overwrite), as_json)

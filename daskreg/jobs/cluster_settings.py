@@ -33,14 +33,14 @@ class ClusterSettings:
 
     Attributes
     ----------
-    address : a running scheduler's address or file. By default Dask's setting `scheduler-address`.
+    scheduler : a running one's address or file, which implies that kind. By default Dask's `scheduler-address`.
     workers, threads, memory : the number of worker processes, and what each may use.
     timeout : how long to wait for the scheduler, or without a worker.
     options : further arguments for the library's cluster class.
     """
 
     kind: Kind = "local"
-    address: str | None = None
+    scheduler: str | None = None
     workers: int | None = None
     threads: int | None = None
     memory: str | None = None
@@ -48,7 +48,9 @@ class ClusterSettings:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in (*_UNUSED.get(self.kind, ()), *(() if self.kind == "scheduler" else ("address",))):
+        if self.scheduler is not None and self.kind == "local":
+            object.__setattr__(self, "kind", "scheduler")
+        for name in (*_UNUSED.get(self.kind, ()), *(() if self.kind == "scheduler" else ("scheduler",))):
             if getattr(self, name) not in (None, {}):
                 raise InputError(f"{name} does not apply to a cluster of the kind {self.kind!r}.")
         if self.kind in (*QUEUES, "kubernetes"):

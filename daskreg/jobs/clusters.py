@@ -64,11 +64,12 @@ def _quiet_dask() -> Iterator[None]:
         yield
 
 
-def _start(settings: ClusterSettings, stack: ExitStack) -> "Client":
+def _start(settings: ClusterSettings, stack: ExitStack) -> Any:
+    """The client of the cluster. Both are closed with `stack`."""
     from distributed import Client
 
     if settings.kind == "scheduler":
-        return _closing(_connect(settings), stack)
+        return stack.enter_context(_connect(settings))
     if settings.kind in (*QUEUES, "kubernetes"):
         log(f"Starting a cluster of the kind {settings.kind}")
     try:
@@ -78,22 +79,18 @@ def _start(settings: ClusterSettings, stack: ExitStack) -> "Client":
 
             return join_allocation(settings, stack)
         start = _queued if settings.kind in QUEUES else _kubernetes if settings.kind == "kubernetes" else _local
-        return _closing(Client(start(settings, stack), timeout=settings.seconds), stack)
+        return stack.enter_context(Client(start(settings, stack), timeout=settings.seconds))
     except DaskregError:
         raise
     except Exception as error:  # each library has its own, for a wrong option, a missing command or a refusal
-        raise ClusterError(f"Cannot start the {settings.kind} cluster: {str(error) or type(error).__name__}") from None
-
-
-def _closing(client: "Client", stack: ExitStack) -> "Client":
-    stack.enter_context(client)
-    return client
+        reason = str(error).strip() or type(error).__name__
+        raise ClusterError(f"Cannot start the {settings.kind} cluster: {reason}") from None
 
 
 def _connect(settings: ClusterSettings) -> "Client":
     from distributed import Client
 
-    address = settings.address or dask.config.get("scheduler-address", None)
+    address = settings.scheduler or dask.config.get("scheduler-address", None)
     if not address:
         raise InputError("Give the scheduler's address or file, or set DASK_SCHEDULER_ADDRESS.")
     deadline = time.monotonic() + settings.seconds

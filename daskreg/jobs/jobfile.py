@@ -12,9 +12,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
-from daskreg.errors import DaskregError, InputError
+from daskreg.errors import DaskregError, InputError, StorageError
 from daskreg.jobs.cluster_settings import ClusterSettings, is_scheduler_file, read_duration
-from daskreg.jobs.training import DataSettings, Texts
+from daskreg.jobs.paths import check_apart
+from daskreg.jobs.training import DataSettings, Texts, as_list
 from daskreg.labels.tables import read_table
 
 
@@ -22,7 +23,8 @@ from daskreg.labels.tables import read_table
 class PredictSettings:
     """By default `x` is the X of `[data]`, and `model` is the one that the job fits."""
 
-    x: str | None = None
+    x: Texts = ()
+    x_var: Texts = ()
     model: str | None = None
     select: Texts = ()
     interval: float | None = None
@@ -78,6 +80,8 @@ def read_job(path: Path) -> Job:
         job = TypeAdapter(Job).validate_json(json.dumps(content, default=str))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise StorageError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except ValidationError as error:
         raise InputError("\n  ".join([f"{path} cannot be run.", *_complaints(error)])) from None
     job = _with_paths(job, path.absolute().parent)
@@ -85,6 +89,12 @@ def read_job(path: Path) -> Job:
         raise InputError("\n  ".join([f"{path} cannot be run.", *problems]))
     if job.outage is not None:
         read_duration(job.outage, "outage")
+    inputs = [job.predict.model, *as_list(job.predict.x)]
+    inputs += [*as_list(job.data.x), *as_list(job.data.y)] if job.data else []
+    with naming("output.model"):
+        check_apart([job.output.model], inputs)
+    with naming("output.predictions"):
+        check_apart([job.output.predictions], [*inputs, job.output.model])
     return job
 
 
@@ -128,16 +138,10 @@ def _problems(job: Job) -> Iterator[str]:
             yield "predict.model: a job that has a data table predicts from the model that it fits."
         if job.forecaster is not None:
             for entry in fields(DataSettings):
-                if entry.name not in _FOR_FORECASTS and getattr(job.data, entry.name):
+                if entry.name not in _FOR_FORECASTS and getattr(job.data, entry.name) != entry.default:
                     yield f"data.{entry.name}: a forecaster takes only {', '.join(_FOR_FORECASTS)}."
     if not output.predictions and predict != PredictSettings():
         yield "output.predictions: it must say where to write what the predict table asks for."
-    if predict.interval is not None and not 0 < predict.interval < 1:
-        yield "predict.interval: it must be between 0 and 1, such as 0.95."
-    inputs = [predict.x, predict.model, *((job.data.x, job.data.y) if job.data else ())]
-    for key, path, others in (("model", output.model, []), ("predictions", output.predictions, [output.model])):
-        if path and path in [*inputs, *others]:
-            yield f"output.{key}: it is also the path of something else in this job."
     known = list(inspect.signature(read_table).parameters)[1:]
     for table, settings in (("data", job.data.table if job.data else {}), ("predict", predict.table)):
         yield from (
@@ -146,18 +150,20 @@ def _problems(job: Job) -> Iterator[str]:
 
 
 def _with_paths(job: Job, folder: Path) -> Job:
-    def full(path: str) -> str:
+    def full(path: Texts) -> Texts:
+        if not isinstance(path, str):
+            return [str(full(one)) for one in path]
         return path.rstrip("/") if "://" in path else str(folder / Path(path).expanduser())
 
     def resolved(settings: Any, *names: str) -> Any:
         return settings and replace(settings, **{n: full(path) for n in names if (path := getattr(settings, n))})
 
-    checkpoint, address = job.model.get("checkpoint"), job.cluster.address
+    checkpoint, scheduler = job.model.get("checkpoint"), job.cluster.scheduler
     return replace(
         job,
         data=resolved(job.data, "x", "y"),
         predict=resolved(job.predict, "x", "model"),
         output=resolved(job.output, "model", "predictions"),
         model={**job.model, "checkpoint": full(checkpoint)} if isinstance(checkpoint, str) else job.model,
-        cluster=resolved(job.cluster, "address") if address and is_scheduler_file(address) else job.cluster,
+        cluster=resolved(job.cluster, "scheduler") if scheduler and is_scheduler_file(scheduler) else job.cluster,
     )

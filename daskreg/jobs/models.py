@@ -21,9 +21,11 @@ _RANGE = re.compile(r"(\d+):(\d+)")
 
 
 def model_class(name: str) -> Any:
-    if name.lower() not in MODELS:
-        raise InputError(f"There is no model {name!r}. The models are {', '.join(MODELS)}.")
-    return getattr(daskreg, MODELS[name.lower()])
+    """The class's own name will do too, as will underscores."""
+    for class_name in MODELS.values():
+        if class_name.lower() == re.sub("[-_]", "", name.lower()):
+            return getattr(daskreg, class_name)
+    raise InputError(f"There is no model {name!r}. The models are {', '.join(MODELS)}.")
 
 
 def build_model(name: str, settings: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,17 @@ def prediction_identity(model: Any, x: Labeled, interval: float | None, dtype: s
 
 def check_interval(model: Any, interval: float | None) -> None:
     if interval is not None and not (hasattr(model, "predict_interval") or hasattr(model, "forecast_interval")):
-        raise InputError(f"A {type(model).__name__} gives no intervals. Fit a bayesian-tucker model for them.")
+        raise InputError(f"A {type(model).__name__} gives no intervals. Fit tucker-map or bayesian-tucker for them.")
+    if interval is not None and not 0 < interval < 1:
+        raise InputError(f"An interval's level must lie between 0 and 1, as 0.95 does, not {interval:g}.")
+
+
+def prediction_size(model: Any, x: xr.Dataset) -> int:
+    """About how many bytes predicting from `x` reads and writes. Data that does not suit the model is refused."""
+    arrays = [layout.read(x)[0] for layout in input_layouts(model)]
+    if hasattr(model, "forecast"):
+        return 0  # only the latest steps are read
+    return int(x.nbytes + 8 * arrays[0].size // prod(model.x_layout_.shape) * prod(model.y_layout_.shape))
 
 
 def load_predictor(path: str, forecasters: bool = False) -> Any:

@@ -14,6 +14,7 @@ import daskreg
 from daskreg.engine.scheduler import available_resources
 from daskreg.engine.sources import fingerprint
 from daskreg.labels.arrays import Labeled
+from daskreg.labels.selection import show_label
 from daskreg.redaction import redact
 
 _PACKAGES = ("numpy", "scipy", "dask", "distributed", "xarray", "zarr")
@@ -38,7 +39,8 @@ def provenance(cluster: str, sources: Mapping[str, Any], timings: Mapping[str, f
 
 def describe_source(path: str, data: Labeled) -> dict[str, Any]:
     arrays = list(data.data_vars.values()) if isinstance(data, xr.Dataset) else [data]
-    ranges = {str(dim): f"{index[0]} to {index[-1]}" for dim, index in data.indexes.items() if dim in data.dims}
+    indexes = {dim: data.indexes[dim] for dim in data.dims if dim in data.indexes and data.sizes[dim]}
+    ranges = {str(dim): f"{show_label(index[0])} to {show_label(index[-1])}" for dim, index in indexes.items()}
     return {
         "path": path,
         "variables": [f"{array.name} ({array.dtype})" for array in arrays],

@@ -19,25 +19,23 @@ import daskreg
 from daskreg.engine.progress import log
 from daskreg.errors import DaskregError, InputError
 from daskreg.jobs.clusters import cluster_for
+from daskreg.jobs.inputs import Fitted
 from daskreg.jobs.jobfile import Job, naming, read_job
 from daskreg.jobs.models import build, build_model, from_toml
+from daskreg.jobs.paths import check_model_output
 from daskreg.jobs.predictions import (
     check_interval,
-    input_layouts,
-    labeled_predictions,
     load_predictor,
     prediction_identity,
+    prediction_size,
     write_predictions,
 )
 from daskreg.jobs.provenance import data_fingerprint
 from daskreg.jobs.training import Training, as_list
 from daskreg.labels.layout import Layout
-from daskreg.labels.selection import select_labels
 from daskreg.storage.archives import MOMENTS_FOLDER
-from daskreg.storage.datasets import open_data
 from daskreg.storage.outputs import check_output, written_identity
 from daskreg.storage.replacing import check_writable, locate, remove
-from daskreg.storage.store import check_model_path
 
 
 def run_job(path: str | PathLike[str], *, check_only: bool = False, overwrite: bool = False) -> dict[str, Any]:
@@ -101,7 +99,7 @@ class _Fit:
             with naming("forecaster"):
                 model = build(daskreg.Forecaster, "A forecaster", from_toml(job.forecaster) | {"model": model})
         with naming("data"):
-            training = job.data.open() if job.forecaster is None else job.data.open_series()
+            training = job.data.open() if job.forecaster is None else job.data.open_series(model)
         with naming("model" if job.forecaster is None else "forecaster"):
             layouts = training.check(model)
         recipe = json.dumps([{**job.model, "checkpoint": None}, job.forecaster, training.arguments], sort_keys=True)
@@ -109,8 +107,7 @@ class _Fit:
             identity = tokenize(recipe, data_fingerprint(*training.data.values()))
         with naming("output.model"):
             if not (done := _saved_identity(path) == identity):
-                check_model_path(path, overwrite)
-                check_writable(path)
+                check_model_output(path, overwrite)
         if job.model.get("checkpoint") and not done:
             with naming("model.checkpoint"):
                 check_writable(f"{checkpoint}/.probe")
@@ -162,8 +159,8 @@ class _Predict:
         with naming("predict.interval"):
             check_interval(fit.model if fit else saved, settings.interval)
         with naming("predict"):
-            x = _inputs(job, fit.layouts if fit else input_layouts(saved))
-            size = x.nbytes + (labeled_predictions(saved, x, settings.interval, settings.dtype).nbytes if saved else 0)
+            x = _inputs(job, fit, saved)
+            size = prediction_size(saved, x) if saved else x.nbytes
             identity = saved and prediction_identity(saved, x, settings.interval, settings.dtype)
         with naming("output.predictions"):
             if not (done := saved is not None and written_identity(path) == identity):
@@ -181,16 +178,14 @@ class _Predict:
         log(f"Wrote {self.path}")
 
 
-def _inputs(job: Job, layouts: Sequence[Layout]) -> xr.Dataset:
-    """Without an `x` of its own, the prediction is from the cells that were fitted, at every sample."""
-    settings, data, samples = job.predict, job.data, layouts[0].sample_dims
-    variables = [name for layout in layouts for name in layout.variables]
-    if settings.x or data is None:
-        x = open_data(str(settings.x), variables, as_list(settings.select), samples, settings.table)
-    else:
-        x = open_data(data.x, variables, as_list(settings.select), samples, settings.table or data.table)
-        cells = set(x.dims) - set(samples)
-        x = select_labels(x, [s for s in as_list(data.select) + as_list(data.x_select) if s.partition("=")[0] in cells])
-    for layout in layouts:
+def _inputs(job: Job, fit: _Fit | None, saved: Any) -> xr.Dataset:
+    """Without an `x` of its own, the prediction is from every sample of the data."""
+    settings = job.predict
+    if fit is None:
+        return Fitted.of(saved).open(settings.x, settings.x_var, settings.select, settings.table)
+    data = fit.training.settings
+    fitted = Fitted(fit.layouts, as_list(data.select) + as_list(data.x_select))
+    x = fitted.open(settings.x or data.x, settings.x_var, settings.select, settings.table or data.table)
+    for layout in fit.layouts:
         layout.read(x)
     return x

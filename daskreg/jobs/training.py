@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from daskreg.jobs.provenance import describe_source, provenance
+from daskreg.labels.aligning import Alignment, align_samples
 from daskreg.labels.arrays import Labeled
 from daskreg.labels.layout import Layout
 from daskreg.labels.selection import select_variables
@@ -23,14 +24,15 @@ def as_list(texts: Texts) -> list[str]:
 class DataSettings:
     """Where X and Y are and which parts to take. Y is with X unless `y` is given; `table` is for `read_table`."""
 
-    x: str
-    y: str | None = None
+    x: Texts
+    y: Texts = ()
     x_var: Texts = ()
     y_var: Texts = ()
     sample_dim: Texts = ()
     select: Texts = ()
     x_select: Texts = ()
     y_select: Texts = ()
+    align: Alignment = "exact"
     sample_weight: str | None = None
     cell_weight: str | None = None
     input_weight: str | None = None
@@ -40,21 +42,28 @@ class DataSettings:
     def open(self) -> "Training":
         weights = {name: getattr(self, name) for name in _WEIGHTS}
         x, y = open_pair(
-            Source(self.x, as_list(self.x_var), as_list(self.x_select)),
-            Source(self.y or self.x, as_list(self.y_var), as_list(self.y_select)),
+            Source(tuple(as_list(self.x)), as_list(self.x_var), as_list(self.x_select)),
+            Source(tuple(as_list(self.y or self.x)), as_list(self.y_var), as_list(self.y_select)),
             as_list(self.select),
             as_list(self.sample_dim),
-            list(filter(None, weights.values())),
+            _stored(*weights.values()),
             self.table,
         )
+        x, y = align_samples(x, y, self.align, as_list(self.sample_dim))
         return Training(self, {"X": x, "Y": y}, {"sample_dim": as_list(self.sample_dim) or None, **weights})
 
-    def open_series(self) -> "Training":
+    def open_series(self, forecaster: Any) -> "Training":
         """For a forecaster, whose X and Y are one series."""
-        data = open_data(self.x, select=as_list(self.select), table=self.table)
-        data = data.set_coords([name for name in [self.cell_weight] if name in data])
-        series = as_field(select_variables(data, as_list(self.x_var)), as_list(self.x_var))
-        return Training(self, {"X": series}, {"cell_weight": self.cell_weight})
+        variables, weights = as_list(self.x_var), _stored(self.cell_weight)
+        samples = list(filter(None, [forecaster.time_dim, forecaster.member_dim]))
+        data = open_data(self.x, () if weights else variables, as_list(self.select), samples, self.table)
+        data = select_variables(data.set_coords([name for name in weights if name in data]), variables)
+        return Training(self, {"X": as_field(data, variables)}, {"cell_weight": self.cell_weight})
+
+
+def _stored(*weights: str | None) -> list[str]:
+    """The weights that may be variables of the data."""
+    return [name for name in weights if name and name != "coslat"]
 
 
 @dataclass(frozen=True)
@@ -85,10 +94,11 @@ class Training:
         settings = self.settings
         paths = settings.x, settings.y or settings.x
         sources = {
-            f"{name}_source": describe_source(path, side)
+            f"{name}_source": describe_source(" ".join(as_list(path)), side)
             for (name, side), path in zip(self.data.items(), paths, strict=False)
         }
         selections = {name: getattr(settings, name) for name in ("select", "x_select", "y_select", "table")}
+        selections["align"] = None if settings.align == "exact" else settings.align
         model.provenance_ = provenance(
             cluster, sources, timings, data_settings={**selections, **self.arguments}, **more
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -17,10 +18,10 @@ from daskreg.errors import InputError, StorageError, import_extra
 from daskreg.labels.arrays import Labeled
 from daskreg.labels.layout import usable_variables
 from daskreg.labels.pairing import is_time
-from daskreg.labels.selection import select_labels, select_variables
+from daskreg.labels.selection import select_labels, select_variables, selected_dim
 from daskreg.labels.table_files import TABLE_SUFFIXES
 from daskreg.labels.tables import read_table
-from daskreg.storage.replacing import Location, locate, zarr_store
+from daskreg.storage.replacing import Location, is_zarr, locate, zarr_store
 
 _CHUNK_BYTES = 32 << 20
 _Files = Sequence[tuple[object, xr.Dataset]]
@@ -38,12 +39,29 @@ def open_data(
 
     `select` holds texts such as "time=1979:2010". `table` holds arguments for `read_table`.
     """
-    files = _open_files(paths, table)
+    files = _open_files(paths, _only(variables, table))
     data = _join(files, variables, sample_dims, _widest_sample(files, variables, sample_dims))
     return select_labels(select_variables(data, variables), select)
 
 
-def _open_files(paths: Location | Sequence[str], table: Mapping[str, Any] | None) -> _Files:
+def holds_data(location: str) -> bool:
+    """Whether `location` is for `open_data`, and not a saved model, whole or damaged."""
+    filesystem, path = locate(location)
+    with storage_errors(f"read {path}"):
+        if not filesystem.isdir(path):
+            return has_magic(path) or bool(filesystem.exists(path))
+        root = f"{path}/zarr.json"
+        return (
+            b"daskreg_format" not in filesystem.cat_file(root) if filesystem.exists(root) else is_zarr(filesystem, path)
+        )
+
+
+def _only(variables: Sequence[str], table: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """`read_table`'s arguments, such that a flaw in a column that is not wanted does no harm."""
+    return table if table and "columns" in table else {"variables": variables, **(table or {})}
+
+
+def _open_files(paths: Location | Sequence[str], table: Mapping[str, Any]) -> _Files:
     files = []
     for pattern in [paths] if isinstance(paths, str) or not isinstance(paths, Sequence) else paths:
         filesystem, path = locate(pattern)
@@ -51,7 +69,7 @@ def _open_files(paths: Location | Sequence[str], table: Mapping[str, Any] | None
             found = [path] if filesystem.exists(path) else sorted(filesystem.glob(path)) if has_magic(path) else []
             if not found:
                 raise StorageError(f"No file matches {path}." if has_magic(path) else f"{path} does not exist.")
-            files += [((match, filesystem.ukey(match)), _open(filesystem, match, table or {})) for match in found]
+            files += [((match, filesystem.ukey(match)), _open(filesystem, match, table)) for match in found]
     return files
 
 
@@ -153,7 +171,7 @@ def _combine(parts: list[xr.Dataset]) -> xr.Dataset:
 class Source:
     """Where X or Y is, and which part of it to take. No `variables` means all."""
 
-    path: str
+    paths: tuple[str, ...]
     variables: Sequence[str] = ()
     select: Sequence[str] = ()
 
@@ -168,20 +186,27 @@ def open_pair(
 ) -> tuple[Labeled, Labeled]:
     """Open X and Y, with `select` applied to whichever has its dimension.
 
-    Variables named in `coords`, such as cell areas, become coordinates.
+    Variables named in `coords`, such as cell areas, become coordinates. Where one file holds both, X is by default
+    every variable but Y's.
     """
-    if x.path == y.path and not (x.variables and y.variables):
-        raise InputError("X and Y come from the same data, so name the variables of each (--x-var and --y-var).")
-    files = {path: _open_files(path, table) for path in dict.fromkeys([x.path, y.path])}
-    widest = max(_widest_sample(files[source.path], source.variables, sample_dims) for source in (x, y))
-    opened = {path: _join(found, (), sample_dims, widest) for path, found in files.items()}
+    shared = x.paths == y.paths
+    if shared and not y.variables and (x.variables or x.select == y.select):
+        raise InputError("X and Y come from the same data, so name the variables of Y with y_var.")
+    files = {}
+    for paths in dict.fromkeys([x.paths, y.paths]):
+        wanted = [source.variables for source in (x, y) if source.paths == paths]
+        files[paths] = _open_files(paths, _only([*chain(*wanted)] if all(wanted) and not coords else (), table))
+    widest = max(_widest_sample(files[source.paths], source.variables, sample_dims) for source in (x, y))
+    opened = {paths: _join(found, (), sample_dims, widest) for paths, found in files.items()}
     sides = []
     for source in (x, y):
-        data = opened[source.path]
+        data = opened[source.paths]
         data = select_variables(data.set_coords([name for name in coords if name in data]), source.variables)
+        if shared and not source.variables and not (data := data.drop_vars(y.variables, errors="ignore")):
+            raise InputError("The data has no variable but Y's, so name the variables of X with x_var.")
         sides.append(select_labels(data, source.select))
     for selection in select:
-        having = [side for side, data in enumerate(sides) if selection.partition("=")[0] in data.dims]
+        having = [side for side, data in enumerate(sides) if selected_dim(selection) in data.dims]
         for side in having or [0]:  # which refuses, and lists its dimensions
             sides[side] = select_labels(sides[side], [selection])
     return as_field(sides[0], x.variables), as_field(sides[1], y.variables)

@@ -62,6 +62,67 @@ def test_one_file_may_hold_x_y_and_the_weights(run, fields):
     np.testing.assert_allclose(dr.load("m").predict(x), dr.HOLRR((2, 2, 2)).fit(x, y, cell_weight=area).predict(x))
 
 
+def test_x_is_by_default_what_y_leaves_of_a_file(run, fields):
+    xr.merge(fields, combine_attrs="drop_conflicts").to_netcdf("both.nc")
+    assert run("fit both.nc -o m --y-var temperature --model ReducedRank")["input_variables"] == ["pressure"]
+
+
+def test_months_that_are_stamped_differently_are_paired(run, fields):
+    x, y = fields
+    x[:50].to_netcdf("x.nc")
+    y[5:].assign_coords(time=y.time[5:] + np.timedelta64(14, "D")).rename(time="valid_time").to_netcdf("y.nc")
+    run("fit x.nc y.nc -o m --align month --rank 2,2,2 --ridge 1")
+    expected = dr.HOLRR((2, 2, 2), 1.0).fit(x[5:50], y[5:50])
+    xr.testing.assert_allclose(dr.load("m").predict(x), expected.predict(x))
+    assert run("score m x.nc y.nc --align month")["r2"] == pytest.approx(expected.score(x[5:50], y[5:50]))
+
+
+def test_a_series_is_paired_with_its_own_future(run, files):
+    lagged = "--x-select time=:2003 --y-select time=2001: --align position"
+    run(f"fit y.zarr -o m {lagged} --model ridge --ridge 1")
+    y = files[1].to_numpy()
+    assert run(f"score m y.zarr {lagged}")["r2"] == pytest.approx(
+        dr.Ridge(1.0).fit(y[:48], y[12:]).score(y[:48], y[12:])
+    )
+
+
+def test_later_commands_cut_the_cells_that_were_fitted(run, files):
+    x, y = files
+    run("fit x.nc y.zarr -o first --x-select site=a,c --select lat=0: --rank 2,2,2 --ridge 1")
+    run("refit first -o m")
+    expected = dr.HOLRR((2, 2, 2), 1.0).fit(x[:, [0, 2]], y[:, 2:])
+    x.rename("msl").to_netcdf("renamed.nc")
+    run("predict m renamed.nc --x-var msl -o out.nc")
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), expected.predict(x[:, [0, 2]]))
+    assert run("score m x.nc y.zarr")["r2"] == pytest.approx(expected.score(x[:, [0, 2]], y[:, 2:]))
+
+
+def test_known_names_keep_their_meaning_in_any_order(run, files):
+    x, y = files
+    both = xr.Dataset({"a": x, "b": x**2})
+    model = dr.Ridge(1.0).fit(both, y)
+    model.save("m")
+    both.rename(a="c").to_netcdf("renamed.nc")
+    run("predict m renamed.nc --x-var b,c -o out.nc")
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), model.predict(both))
+    assert "name as many" in run("predict m renamed.nc --x-var b -o other.nc", fails=True)
+
+
+def test_a_tables_advice_is_given_as_options_and_other_columns_do_no_harm(run, tmp_path):
+    rows = [f"2001-01-{day:02},{day},{day**2},{'trace' if day == 3 else day}" for day in range(1, 21)]
+    (tmp_path / "table.csv").write_text("\n".join(["date,a,b,rain", *rows]))
+    assert "pass --na-values trace;" in run("info table.csv", fails=True)
+    assert run("info table.csv --na-values trace")["labels"] == {"time": "2001-01-01 to 2001-01-20"}
+    assert run("fit table.csv --x-var a --y-var b -o m")["samples"] == 20
+
+
+def test_info_tells_data_from_a_damaged_model(run, files, tmp_path):
+    assert run("info y.zarr")["sizes"] == {"time": 60, "lat": 4, "lon": 3}
+    dr.Ridge(1.0).fit(*files).save("m")
+    (tmp_path / "m/zarr.json").unlink()
+    assert "incomplete" in run("info m", fails=True)
+
+
 def test_text_stays_text_in_a_table(run, fields):
     x, y = fields
     x.assign_coords(site=["=1+1", "b", "c", "d", "e"]).to_netcdf("x.nc")
@@ -81,7 +142,14 @@ def test_text_stays_text_in_a_table(run, fields):
         ("fit x.nc y.zarr -o new --rank 2,9,2", "from 1 to 4"),
         ("fit x.nc y.zarr -o new --select depth=5", "Cannot select along 'depth'"),
         ("fit x.nc x.nc y.zarr -o new", "quotes around a glob"),
-        ("fit x.nc -o new", "--x-var"),
+        ("fit x.nc -o new", "--y-var"),
+        ("fit x.nc -o new --y-var pressure", "--x-var"),
+        ("fit x.nc y.zarr -o new.nc", "should end in .zarr"),
+        ("fit x.nc y.zarr -o new --x-select time=2001:", "Use --align overlap to keep"),
+        ("fit x.nc y.zarr -o new --scheduler s.json --workers 2", "workers does not apply"),
+        ("predict m x.nc -o ./x.nc --overwrite", "also the path of an input"),
+        ("predict m '*.nc' -o x.nc --overwrite", "also the path of an input"),
+        ("run absent.toml", "Cannot read the job file"),
         ("fit x.nc y.zarr -o m", "--overwrite"),
         ("fit x.nc y.zarr -o y.zarr --overwrite", "left alone"),
         ("predict m x.nc -o y.zarr", "--overwrite"),

@@ -38,7 +38,7 @@ def test_forecast_writes_saves_and_loads(run, data, tmp_path):
 def test_forecast_of_a_table_with_gaps(run, data):
     table = data[:, 0].drop_vars(["lat", "area"]).assign_coords(lon=list("abcd")).rename(lon="station").to_dataframe()
     table.iloc[:-1].to_csv("stations.csv", sep=";", decimal=",")
-    assert "missing='impute'" in run("forecast stations.csv", fails=True)
+    assert "--missing impute" in run("forecast stations.csv", fails=True)
     rows = pd.DataFrame(run(f"forecast stations.csv {FIXED} --missing impute --no-trend")["forecast"])
     assert list(rows) == ["lead", "station", "valid_time", "heat"] and len(rows) == 8 and rows.heat.notna().all()
     assert "1988-02-01" in run(f"forecast stations.csv {FIXED} --missing impute", as_json=False)

@@ -15,7 +15,7 @@ from benchmarks.scaling import repeated_store
 pytestmark = pytest.mark.slow
 
 HUB = "10.77.0.1"
-CLUSTER = f'kind = "scheduler"\naddress = "tcp://{HUB}:8786"'
+CLUSTER = f'scheduler = "tcp://{HUB}:8786"'
 # What Dask's workers have fetched from each other. The client's own fetches are not among these.
 FETCHED = f"""
 from distributed import Client

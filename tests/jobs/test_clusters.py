@@ -36,7 +36,7 @@ def test_a_job_runs_on_a_scheduler_file_with_dasks_tls_settings(job, tmp_path, m
     with private_folder("test") as folder, in_threads(protocol="tls", security=security(folder)) as cluster:
         assert folder.stat().st_mode & 0o077 == 0
         (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
-        path = job(more='[cluster]\nkind = "scheduler"\naddress = "scheduler.json"\ntimeout = "5s"')
+        path = job(more='[cluster]\nscheduler = "scheduler.json"\ntimeout = "5s"')
         with pytest.raises(ClusterError, match="TLS settings"):
             dr.run_job(path)
         key = str(folder / "cluster.pem")

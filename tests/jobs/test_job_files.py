@@ -32,7 +32,7 @@ def states(facts):
 
 def test_a_job_equals_python_and_records_what_made_it(job, fields, tmp_path, capsys):
     path = job("[model]", 'select = "time=2000:2003"\ncell_weight = "coslat"\n[model]')
-    assert states(command(capsys, "run", path, "--check")) == ["to do"] * 2
+    assert states(command(capsys, "run", path, "--check-only")) == ["to do"] * 2
     assert {entry.name for entry in tmp_path.iterdir()} == {"data.zarr", "job.toml"}
     assert states(command(capsys, "run", path)) == ["written"] * 2
     x, y = fields
@@ -96,10 +96,12 @@ def test_a_failed_save_keeps_the_pass(job, monkeypatch, capsys):
         (RANK, "checkpoint = 3", "model: checkpoint must be"),
         (RANK, 'checkpoint = "job.toml/below"', r"model\.checkpoint: Cannot write"),
         ('model = "model.zarr"', "", r"output\.model: it must say"),
-        ("model.zarr", "data.zarr", r"output\.model: it is also the path"),
+        ("model.zarr", "data.zarr", r"output\.model: .* is also the path"),
+        ("predictions.zarr", "./data.zarr/", r"output\.predictions: .* is also the path"),
+        ("[model]", "align = 'week'\n[model]", r"data\.align: it must be 'exact'"),
         ("predictions.zarr", "predictions.txt", r"output\.predictions: .* must end in"),
         ("[output]", "[predict]\ninterval = 0.9\n[output]", r"predict\.interval: A HOLRR gives no intervals"),
-        ("[output]", "[predict]\ninterval = 95\n[output]", r"predict\.interval: it must be between"),
+        (RANK, "name = 'TuckerMAP'\n[predict]\ninterval = 95", r"predict\.interval: .* between 0 and 1"),
         ("[output]", "[predict]\nselect = 'site=a,b'\n[output]", "predict: .*site"),
         ("[output]", "[forecaster]\n[output]", r"data\.y_var: a forecaster takes only"),
         ("[output]", "[cluster]\nkind = 'yarn'\n[output]", r"cluster\.kind: it must be 'local'"),

@@ -11,6 +11,8 @@ DATA = xr.Dataset(
         "day": xr.date_range("2000-02-29", periods=4, freq="12h", calendar="360_day"),
         "lat": np.float32([60.1, 30.1, 0.1, -30.1]),
         "site": ["b", "c", "a"],
+        "longitude": np.float32([-170.1, -90.1, 0.1, 90.1, 170.1]),
+        "city": ["oxford", "armagh"],
     }
 )
 
@@ -27,6 +29,11 @@ DATA = xr.Dataset(
         ("lat=:0.1", [2, 3]),
         ("lat=-30.1", [3]),
         ("site=a,b", [0, 2]),
+        ("longitude=120:280", [0, 1, 4]),
+        ("longitude=-90.1:0.1", [1, 2]),
+        ("longitude=0:360", [0, 1, 2, 3, 4]),
+        ("longitude=189.9", [0]),
+        ("longitude=0:", [2, 3, 4]),
     ],
 )
 def test_selections(selection, positions):
@@ -38,6 +45,9 @@ def test_selections(selection, positions):
     [
         ("time=1990", "runs from 2000"),
         ("lat=north", "matches nothing"),
+        ("lat=30.1,1", r"lat=1 matches nothing.* nearest label is 0\.1\."),
+        ("city=Oxford", r"Did you mean oxford\?"),
+        ("longitude=170:-170", "or 170:190 to go east"),
         ("lon=1", "dimensions are"),
         ("x", "looks like"),
     ],
