@@ -99,6 +99,13 @@ class Estimator(RegressorMixin, BaseEstimator, Storable):  # type: ignore[misc]
                 sample_weight=sample_weight, cell_weight=cell_weight, input_weight=input_weight, groups=groups,
             )
         )  # fmt: skip
+        if (
+            self.missing == "drop"
+            and self.moments_
+            and 2 * self.n_samples_ < (given := self.moments_.tally.y_gaps.rows)
+        ):
+            message = f"missing='drop' leaves {self.n_samples_:,} of {given:,} samples."
+            warnings.warn(f"{message} missing='impute' would use them all.", stacklevel=2)
         return self
 
     def prepare(

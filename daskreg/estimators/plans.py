@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
+from daskreg.errors import InputError
 from daskreg.estimators.base import Estimator
 from daskreg.estimators.footprint import chunk_advice
 from daskreg.estimators.planning import best_route, remedies
@@ -49,6 +50,8 @@ class Plan:
 
 def plan(model: Estimator, X: Data, Y: Data, sample_dim: SampleDim = None, *, groups: Data | None = None) -> Plan:
     """The strategy, reading and peak memory of `model.fit(X, Y)` on the active cluster, without reading data."""
+    if not isinstance(model, Estimator):
+        raise InputError(f"plan takes a regression model such as HOLRR(), not a {type(model).__name__}.")
     problem, needs = model.prepare(X, Y, sample_dim, groups=groups)
     route, footprint = best_route(problem, needs)
     data, resources = problem.data, footprint.resources

@@ -20,6 +20,7 @@ def rank_ranges(rank: Rank, names: Sequence[str], sizes: Sequence[int], setting:
     """The ranks allowed for each mode, given the modes' names and sizes."""
     modes = dict(zip(names, sizes, strict=True))
     entries: Sequence[RankEntry]
+    rank = _plain(rank)
     if isinstance(rank, str):
         entries = [rank] * len(modes)
     elif isinstance(rank, Mapping):
@@ -36,6 +37,7 @@ def rank_ranges(rank: Rank, names: Sequence[str], sizes: Sequence[int], setting:
 
 
 def rank_range(entry: RankEntry, name: str, size: int) -> range:
+    entry = _plain(entry)
     if isinstance(entry, Integral) and not isinstance(entry, bool) and 1 <= int(entry) <= size:
         return range(int(entry), int(entry) + 1)
     if isinstance(entry, range) and entry.step == 1 and entry and 1 <= entry.start <= size:
@@ -71,12 +73,18 @@ def within(ranks: range, size: int) -> range:
 
 def candidate_values(setting: Penalty, name: str) -> list[float] | None:
     """The numbers to try, or None for "auto"."""
+    setting = _plain(setting)
     if isinstance(setting, str) and setting == "auto":
         return None
     values: list[Any] = list(setting) if isinstance(setting, Iterable) else [setting]
     if not values or not all(isinstance(value, Real) and 0 <= float(value) < np.inf for value in values):
         raise InputError(f"{name} must be 'auto', a number that is not negative, or a list of them, not {setting!r}.")
     return sorted(set(map(float, values)))
+
+
+def _plain(setting: Any) -> Any:
+    """A setting that was read from a file is often an array, even of no dimensions."""
+    return np.asarray(setting).tolist() if hasattr(setting, "ndim") else setting
 
 
 def check_whole_number(value: object, name: str, lowest: int) -> None:

@@ -1,5 +1,6 @@
 """Whatever the user passes, as a NumPy or Dask array of real numbers."""
 
+from os import PathLike
 from typing import Any, TypeAlias
 
 import dask.array as da
@@ -34,6 +35,8 @@ def as_array(data: Any, name: str) -> AnyArray:
         array = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
     elif data is None:
         raise InputError(f"Regression requires y to be passed, but the target y is None (as {name}).")
+    elif isinstance(data, str | PathLike):
+        raise InputError(f"{name} is a path, not data. Open it first, with xarray or daskreg.read_table.")
     elif scipy.sparse.issparse(data):
         raise InputError(f"{name} is a sparse matrix; sparse input is not supported. Pass {name}.toarray().")
     else:

@@ -33,7 +33,9 @@ class InputProblem:
         self._by_inputs = inputs <= self._outputs
         self._cross = moments.sxy @ moments.sxy.T if self._by_inputs else moments.sxy
         if spectrum is not None:
-            self._rotated = self._in_basis(spectrum.vectors)
+            # Sxy lies in the span of the samples, so with fewer of them than inputs the rest can be left out.
+            self._values, self._basis = spectrum.values[-moments.count :], spectrum.vectors[:, -moments.count :]
+            self._rotated = self._in_basis(self._basis)
 
     def _in_basis(self, basis: Array) -> Array:
         return np.asarray(basis.T @ self._cross @ basis if self._by_inputs else basis.T @ self._cross)
@@ -41,7 +43,7 @@ class InputProblem:
     def factor(self, ridge: float, rank: int) -> tuple[Array, Array]:
         """The eigenvalues and U0. Columns beyond the rank of the problem are zero."""
         if self._spectrum is not None and self._spectrum.resolves(ridge):
-            basis, scale = self._spectrum.vectors, 1 / np.sqrt(self._spectrum.values + ridge)[:, None]
+            basis, scale = self._basis, 1 / np.sqrt(self._values + ridge)[:, None]
             whitened = self._rotated * (scale * scale.T if self._by_inputs else scale)
         else:
             basis, scale = whitener(self._sxx, ridge, self._precision), np.ones((1, 1))

@@ -85,6 +85,22 @@ def test_scattered_gaps_are_located_or_dropped(fields, backed, bad):
     assert_same(fit(backed(x), backed(y), missing="drop").predict(x), fit(x[complete], y[complete]).predict(x))
 
 
+def test_dropping_most_samples_is_pointed_out(fields):
+    x, y = fields
+    y[:40, 0, 0] = np.nan
+    with pytest.warns(UserWarning, match="leaves 20 of 60 samples"):
+        dr.HOLRR(RANK, 1.0, missing="drop").fit(x, y)
+
+
+def test_settings_may_be_arrays(fields, expected):
+    assert_allclose(dr.HOLRR(np.array(RANK), np.array(1.0)).fit(*fields).predict(fields[0]), expected)
+
+
+def test_a_path_is_not_taken_for_data():
+    with pytest.raises(InputError, match="X is a path"):
+        dr.HOLRR().fit("sst.nc", "rain.nc")
+
+
 def test_a_gap_in_new_inputs_is_never_filled_silently(fields, backed):
     x, y = fields
     model = fit(x, y)
