@@ -36,6 +36,18 @@ def field(steps: int, shape: tuple[int, ...], rows: slice = slice(None)) -> np.n
     return (values + (drivers @ patterns + 285).astype(np.float32)).reshape(-1, *shape)
 
 
+def flops(cells: int) -> tuple[int, int]:
+    """The arithmetic that one step of a daily field needs at the least: in a fit, and in a hindcast.
+
+    A fit takes the cycle's moments, subtracts the cycle, projects on the patterns, and sums each cell's and each pair
+    of patterns' products at every distance. A hindcast has the cycle, each cell's lags, and the patterns both ways.
+    """
+    waves, patterns, distances = 14, min(cells, 32), LAGS + LEADS
+    projected = patterns * (cells > patterns)
+    fit = 2 * cells * (2 * waves + projected + distances) + 2 * distances * patterns**2
+    return fit, 2 * cells * (waves + LAGS * LEADS + projected * (1 + LEADS)) + 2 * LAGS * LEADS * patterns**2
+
+
 def days(steps: int) -> pd.DatetimeIndex:
     return pd.date_range("1970-01-01", periods=steps)
 

@@ -31,6 +31,7 @@ import daskreg as dr
 from benchmarks import forecasting
 from benchmarks.harness import engine_read, local_cluster, print_table, race, scratch, stored_pair
 from benchmarks.peers.forecaster import Lagged
+from benchmarks.peers.forecaster_on_dask import DaskLagged
 from benchmarks.peers.linear import Flattened, PlainReducedRank
 from benchmarks.peers.on_dask import DaskLinear, DaskNystrom, dask_read
 from benchmarks.plain import PlainHOLRR
@@ -111,7 +112,13 @@ def entrants(size):
         "BayesianTucker": Entrant(
             "bayesian-tucker", {"rank": tucker, "chains": 2, "warmup": 100, "draws": 100}, {}, cross + grams, low_rank
         ),
-        "Forecaster": Entrant("forecaster", {}, {"RidgeCV": Lagged(ridge_cv)}, 4 * 48 * cells, 14 * 48 * cells),
+        "Forecaster": Entrant(
+            "forecaster",
+            {},
+            {"RidgeCV": Lagged(ridge_cv)},
+            *forecasting.flops(cells),
+            {"Dask": DaskLagged(ridge_cv.alphas)},
+        ),
     }
 
 

@@ -15,7 +15,7 @@ from daskreg.maths.tensor import Array, Shape
 
 # The first half of the record is one span, and the second half is cut into this many.
 _SPANS = 6
-_SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS = 1 << 23, 256
+_SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 1 << 23, 256, 4096
 _VALIDATION_VALUES, _FEWEST_ORIGINS = 1 << 20, 48
 _MOST_PROBES, _FEWEST_PROBES = 1024, 64
 _ALWAYS_FITS = 1 << 28
@@ -45,7 +45,7 @@ class Schedule:
         steps, half, members = series.steps, len(series) // 2, series.member_count
         edges = tuple(sorted({0, *np.linspace(half, len(series), _SPANS + 1).astype(int).tolist()}))
         count = max(_SAMPLE_VALUES // series.row_values, _FEWEST_SAMPLE_ROWS // members, _FEWEST_ORIGINS)
-        sample = _spread_out(np.arange(len(series)), count)
+        sample = _spread_out(np.arange(len(series)), min(count, _MOST_SAMPLE_ROWS))
 
         variable = series.schema.variable[: series.schema.target_cells]
         groups = [np.flatnonzero(variable == number) for number in range(variable.max() + 1)]

@@ -136,7 +136,7 @@ class Series:
         return not all(isinstance(array, np.ndarray) for array in self.arrays)
 
     def loaded_if_small(self) -> "Series":
-        """A fit brings a sample of the rows to this process. Where that is most of them, one read serves for all."""
+        """A series of about the size of the samples that a fit collects is read once, and worked on in this process."""
         if not self.lazy or len(self) * self.row_values > _LOADED_VALUES:
             return self
         return replace(self, arrays=list(gather_rows(self.arrays, np.arange(len(self)))))
