@@ -51,18 +51,20 @@ def column_squares(rows: Array) -> Array:
 def find_gaps(rows: Array, positions: Array, squares: Array | None = None) -> tuple[Gaps, Array | int]:
     """The census of (n, cells) `rows`, numbered by `positions`, and how many cells each row lacks.
 
-    Their `column_squares`, if finite, spare the search.
+    Their `column_squares`, which may be known already, show which cells to suspect.
     """
-    if rows.dtype.kind != "f" or (squares is not None and np.isfinite(squares).all()):
+    if rows.dtype.kind != "f":
         return Gaps(len(rows)), 0
+    suspect = ~np.isfinite(column_squares(rows) if squares is None else squares)
+    if not suspect.any():
+        return Gaps(len(rows)), 0
+    if np.isnan(np.fmax.reduce(rows, 0)[suspect]).all():  # a mask and nothing else
+        first = np.where(suspect, positions[0], _NEVER)
+        return Gaps(len(rows), suspect * len(rows), first, np.zeros_like(suspect)), int(suspect.sum())
     finite = np.isfinite(rows, out=scratch(rows.shape, bool))
-    if finite.all():
+    if finite.all():  # the squares overflowed
         return Gaps(len(rows)), 0
     infinite = np.asarray(np.isinf(rows).any(0))
-    missing = ~finite[0]
-    if (finite == finite[0]).all():
-        counts, first = missing * len(rows), np.where(missing, positions[0], _NEVER)
-        return Gaps(len(rows), counts, first, infinite), int(missing.sum())
     counts = len(rows) - np.count_nonzero(finite, axis=0)
     first = np.where(counts > 0, positions[finite.argmin(0)], _NEVER)
     return Gaps(len(rows), counts, first, infinite), rows.shape[1] - np.count_nonzero(finite, axis=1)

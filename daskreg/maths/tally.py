@@ -66,7 +66,7 @@ def tally_batches(batches: Iterable[Batch], modes: Modes) -> Tally:
         if not len(batch.x):
             continue
         x_found, x_lacking = find_gaps(batch.x, batch.positions)
-        y_squares = column_squares(batch.y) if y_gaps.counts is None and batch.y.dtype.char in "fd" else None
+        y_squares = column_squares(batch.y) if batch.y.dtype.kind == "f" else None
         y_found, y_lacking = find_gaps(batch.y, batch.positions, y_squares)
         x_gaps, y_gaps = merge_gaps([x_gaps, x_found]), merge_gaps([y_gaps, y_found])
         if masked != (masked := x_gaps.masked + y_gaps.masked):
