@@ -137,11 +137,11 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
 
     def forecast(self, data: Data, *, dtype: np.dtype | type = np.float64) -> Result:
         """The forecast from the end of `data`, with the dimensions (lead, ...). Lazy if `data` is."""
-        return self._predict(data, True, dtype)
+        return self._predict(data, True, dtype)[0]
 
     def hindcast(self, data: Data, *, dtype: np.dtype | type = np.float64) -> Result:
         """The forecast from every time of `data` that has all its lags: (init, lead, ...). Lazy if `data` is."""
-        return self._predict(data, False, dtype)
+        return self._predict(data, False, dtype)[0]
 
     def forecast_interval(
         self, data: Data, level: float = 0.95, *, dtype: np.dtype | type = np.float64
@@ -157,19 +157,17 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         lower, upper = self._predict(data, False, dtype, check_level(level))
         return lower, upper
 
-    def _predict(self, data: Data, last: bool, dtype: np.dtype | type, level: float | None = None) -> Result:
+    def _predict(self, data: Data, last: bool, dtype: np.dtype | type, level: float | None = None) -> list[Result]:
         fit = self._fitted()
         series, window = self.schema_.read(data), fit.terms.window
         origins = np.array([len(series) - 1]) if last else complete_origins(series.steps, window.inputs)
         if not len(origins) or not len(series) or series.steps[-1] - series.steps[0] + 1 < window.lags[-1]:
             raise InputError(f"A forecast reads the lags {window.lags}, and no time in the data has them all.")
         values = predict(fit, series, origins, self._missing() == "raise", dtype, level)
-
-        def labeled(values: Any) -> Result:
-            result = series.label(values, origins, window)
-            return result if not last else result.isel({INIT: 0}) if self.schema_.targets.labeled else result[0]
-
-        return labeled(values) if level is None else (labeled(values[:, :, 0]), labeled(values[:, :, 1]))
+        results = series.label([values] if level is None else [values[:, :, 0], values[:, :, 1]], origins, window)
+        if not last:
+            return results
+        return [result.isel({INIT: 0}) if self.schema_.targets.labeled else result[0] for result in results]
 
     @property
     def lags_(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Forecasts from chosen origins of a series: at once from NumPy data, lazily from Dask data."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -10,9 +11,10 @@ from daskreg.engine.segments import AnyArray
 from daskreg.forecasting.calibration import Fit
 from daskreg.forecasting.series import Schema, Series
 from daskreg.forecasting.windows import WindowReader, Windows, window_arrays
+from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.tensor import Array
 
-_TILE, _FEWEST_ROWS = 1 << 18, 16
+_TILE, _FEWEST_ROWS = 1 << 19, 16
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class _Predictor:
         """Works in tiles that stay in cache."""
         shape = self.fit.terms.persistence.shape[1:] if self.ends is None else self.ends.shape
         out = np.empty((len(blocks[0]), prod(shape))) if out is None else out
-        step = max(_FEWEST_ROWS, _TILE // prod(shape[-2:]))
-        for start in range(0, len(out), step):
-            rows = slice(start, start + step)
-            self._fill(out[rows].reshape(-1, *shape), self.read(*[block[rows] for block in blocks]))
+        tiles = -(-len(out) // max(_FEWEST_ROWS, _TILE // prod(shape[-2:])))
+        with direct_broadcasts():
+            for start, stop in pairwise(len(out) * tile // tiles for tile in range(tiles + 1)):
+                self._fill(out[start:stop].reshape(-1, *shape), self.read(*[block[start:stop] for block in blocks]))
         return out
 
     def _fill(self, out: Array, recent: Windows) -> None:

@@ -11,6 +11,7 @@ from daskreg.forecasting.baselines import Baselines
 from daskreg.forecasting.calibration import Fit
 from daskreg.forecasting.series import Schema, Series
 from daskreg.forecasting.windows import WindowReader, Windows, window_arrays
+from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.scores import SUMS, score_sums
 from daskreg.maths.tensor import Array
 
@@ -43,7 +44,8 @@ class _Scorer:
     def __call__(self, batches: Batches) -> Array:
         sums = np.zeros((len(self.ends), SUMS, *self.ends[0].shape[1:]))
         for _, blocks in batches:
-            self._add(sums, self.read(*[block.reshape(-1, *block.shape[2:]) for block in blocks]))
+            with direct_broadcasts():
+                self._add(sums, self.read(*[block.reshape(-1, *block.shape[2:]) for block in blocks]))
         return sums
 
     def _add(self, sums: Array, windows: Windows) -> None:

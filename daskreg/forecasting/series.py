@@ -22,6 +22,7 @@ from daskreg.maths.tensor import Array
 
 INIT, LEAD, LAG, VALID_TIME = "init", "lead", "lag", "valid_time"
 _RESERVED = (INIT, LEAD, LAG, VALID_TIME)
+_NO_MEMBERS = Axes.none()
 _LOADED_VALUES = 1 << 24
 
 
@@ -103,7 +104,7 @@ class Schema:
             if len(others) > 1:
                 raise InputError(f"The data may have one dimension of members, but it has {others}. Stack them.")
             arrays.append(array.swapaxes(samples.dims.index(self.time_dim), 0) if others else array[:, None])
-        return Series(self, arrays, steps[order], times[order], Axes.of(data, others))
+        return Series(self, arrays, steps[order], times[order], Axes.of(data, others) if others else _NO_MEMBERS)
 
 
 @dataclass(frozen=True)
@@ -148,20 +149,21 @@ class Series:
     def describe(self, row: int, cell: int) -> str:
         return ", ".join(filter(None, [f"{self.schema.time_dim}={show(self.times[row])}", self.schema.describe(cell)]))
 
-    def label(self, values: AnyArray, origins: Array, window: Window) -> Result:
-        """(origins, members, leads, *cells) forecasts, with the dimensions (init, lead, members, *cells)."""
-        values = values.swapaxes(1, 2) if self.members.dims else values[:, 0]
+    def label(self, results: Sequence[AnyArray], origins: Array, window: Window) -> list[Result]:
+        """Each of the (origins, members, leads, *cells) `results` as (init, lead, members, *cells)."""
+        results = [values.swapaxes(1, 2) if self.members.dims else values[:, 0] for values in results]
         if self.members.coords is None:
-            return values
+            return results
         valid = self.schema.clock.stamps(self.steps[origins, None] + window.leads, self.steps, self.times)
-        coords = xr.Dataset(
-            coords={
-                INIT: (INIT, self.times[origins], {"standard_name": "forecast_reference_time"}),
-                VALID_TIME: ((INIT, LEAD), valid, {"standard_name": "time"}),
-            }
-        )
-        leading = Axes((INIT,), (len(origins),), coords) + lead_axes(self.schema, window) + self.members
-        return self.schema.targets.wrap(values, leading)
+        coords = {
+            INIT: (INIT, self.times[origins], {"standard_name": "forecast_reference_time"}),
+            VALID_TIME: ((INIT, LEAD), valid, {"standard_name": "time"}),
+            LEAD: (LEAD, window.leads, self.schema.clock.lead_attrs),
+        }
+        leading = Axes((INIT, LEAD), valid.shape, xr.Dataset(coords=coords))
+        if self.members.dims:
+            leading += self.members
+        return [self.schema.targets.wrap(values, leading) for values in results]
 
 
 def lead_axes(schema: Schema, window: Window) -> Axes:

@@ -29,7 +29,8 @@ class Sizes:
     def unrest(self, terms: Terms, history: History) -> Array:
         """By what share the latest anomalies are larger than is usual for their season, as (n, 1, cells)."""
         recent, varies = history.anomalies[..., : len(self.mean)], self.mean > 0
-        unrest = np.abs(recent, out=scratch(recent.shape, recent.dtype)).sum(1, keepdims=True)
+        sizes = np.abs(recent, out=scratch(recent.shape, recent.dtype))
+        unrest = np.ones((1, sizes.shape[1]), sizes.dtype) @ sizes
         unrest *= (varies / np.where(varies, self.mean * recent.shape[1], 1)).astype(recent.dtype)
         unrest /= self.at(terms, history.steps[:, None], recent.dtype)
         unrest -= varies.astype(recent.dtype)

@@ -59,7 +59,9 @@ class TensorTerm:
 
     def _cells(self, features: Array) -> Array:
         patterns = self.compression.patterns
-        rows = np.where(np.isnan(features), 0, features).reshape(-1, len(patterns))
+        rows = features.reshape(-1, len(patterns))
+        if self.regression.outputs.mask is not None:
+            rows = np.where(np.isnan(rows), 0, rows)
         cells = np.matmul(rows, patterns, out=scratch((len(rows), patterns.shape[1]), rows.dtype))
         return np.asarray(cells.reshape(len(features), -1, patterns.shape[1]))
 

@@ -7,6 +7,7 @@ the same gaps share DᵀD, so a complete field has one such matrix and a field w
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,24 +33,32 @@ class Cycle:
 
     @cached_property
     def _waves(self) -> Array:
-        """Four rows: each wave's frequency, its phase, the index of its period, and its order."""
-        waves: dict[tuple[float, float], tuple[float, ...]] = {}
+        """Three rows: the index of each wave's period, its order, and 0 for a cosine or 1 for a sine."""
+        waves: dict[tuple[float, int], tuple[int, ...]] = {}
         for index, period in enumerate(self.periods):
             most = period if period <= LONGEST_EXACT_PERIOD else _SMOOTH_HARMONICS
             for order in range(1, int(min(most, period / 2)) + 1):
-                for phase in (0, np.pi / 2) if 2 * order < period else (0,):
-                    waves.setdefault((round(order / period, 12), phase), (order / period, phase, index, order))
-        return np.array(list(waves.values()), float).reshape(-1, 4).T
+                for sine in (0, 1) if 2 * order < period else (0,):
+                    waves.setdefault((round(order / period, 12), sine), (index, order, sine))
+        return np.array(list(waves.values()), int).reshape(-1, 3).T
 
     @property
     def size(self) -> int:
         return int(2 + self._waves.shape[1])
 
     def design(self, steps: Array) -> Array:
-        """D, of shape (*steps.shape, size)."""
-        steps = np.asarray(steps, float)[..., None]
-        waves = np.cos(2 * np.pi * self._waves[0] * steps - self._waves[1])
-        return np.concatenate([np.ones_like(steps), steps / TREND_STEPS, waves], axis=-1)
+        """D, of shape (steps, size). The harmonics are powers of one rotation, which costs less than their cosines."""
+        design = np.empty((self.size, len(steps)))
+        design[0], design[1] = 1, steps / TREND_STEPS
+        if self.periods:
+            index, order, sine = self._waves
+            turns = steps / np.array(self.periods)[:, None]
+            powers = np.empty((order.max(), *turns.shape), complex)
+            np.exp(2j * np.pi * (turns - np.rint(turns)), out=powers[0])
+            for last, following in pairwise(powers):
+                np.multiply(last, powers[0], out=following)
+            design[2:] = powers[..., None].view(float)[order - 1, index, :, sine]
+        return design.T
 
     def evaluate(self, coefficients: Array, steps: Array, dtype: np.dtype, out: Array | None = None) -> Array:
         """D β for (size, cells) `coefficients`, of shape (*steps.shape, cells)."""
@@ -69,13 +78,13 @@ class Cycle:
         penalty = np.zeros((*trend.shape, self.size))
         penalty[..., 0] = grams[..., 0, 0] == 0
         penalty[..., 1] = trend + 1e-12
-        penalty[..., 2:] = smoothing[..., 1 + self._waves[2].astype(int)] * self._waves[3] ** 4
+        penalty[..., 2:] = smoothing[..., 1 + self._waves[0]] * self._waves[1] ** 4
         return penalty
 
 
 @dataclass(frozen=True)
 class Seasons:
-    """For each period, which of its equal parts a record has seen. Summers alone say nothing about winter."""
+    """The periods of which a record has `seen` only some equal parts. Summers alone say nothing about winter."""
 
     periods: tuple[float, ...]
     seen: tuple[Array, ...]
@@ -83,14 +92,17 @@ class Seasons:
     @classmethod
     def of(cls, periods: Sequence[float], steps: Array) -> "Seasons":
         """A record of less than two periods has not yet shown which parts it leaves out."""
-        periods = tuple(period for period in periods if steps[-1] - steps[0] >= 2 * period)
-        parts = [_part(period, steps) for period in periods]
-        return cls(periods, tuple(np.bincount(part, minlength=LONGEST_EXACT_PERIOD) > 0 for part in parts))
+        partial = {}
+        for period in periods:
+            seen = np.bincount(_part(period, steps), minlength=min(int(period), LONGEST_EXACT_PERIOD)) > 0
+            if steps[-1] - steps[0] >= 2 * period and not seen.all():
+                partial[period] = seen
+        return cls(tuple(partial), tuple(partial.values()))
 
     def cover(self, steps: Array) -> Array:
         covered = np.ones(steps.shape, bool)
         for period, seen in zip(self.periods, self.seen, strict=True):
-            covered &= seen[_part(period, steps)]
+            covered &= seen.take(_part(period, steps), mode="wrap")
         return covered
 
 

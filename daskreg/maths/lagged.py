@@ -4,7 +4,8 @@ A series is an (n, members, cells) array with an increasing integer step for eac
 no pair spans a gap in time, and never across members.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -90,6 +91,14 @@ def as_slice(rows: Array) -> Array | slice:
 
 def _is_unbroken(increasing: Array) -> bool:
     return bool(increasing[-1] - increasing[0] == len(increasing) - 1)
+
+
+@contextmanager
+def direct_broadcasts() -> Iterator[None]:
+    """NumPy copies broadcast rows that are shorter than its buffer, which takes as long as the arithmetic on them."""
+    with np.errstate():
+        np.setbufsize(_NARROWEST_TILE)
+        yield
 
 
 def column_tiles(rows: int, columns: int) -> list[slice]:
