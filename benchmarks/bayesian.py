@@ -15,7 +15,6 @@ from pathlib import Path
 import dask
 import numpy as np
 import xarray as xr
-from arviz_stats.base.array import array_stats
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -24,6 +23,7 @@ from benchmarks import literal_gibbs
 from benchmarks.harness import local_cluster, print_table, race
 from daskreg.estimators.strategies import take_moments
 from daskreg.estimators.tucker_space import TuckerSpace
+from daskreg.maths.bayes.convergence import bulk_ess
 from daskreg.maths.bayes.gibbs import sweep
 from daskreg.maths.bayes.noise import independent_noise
 from daskreg.maths.bayes.point_fit import PointFit
@@ -49,7 +49,7 @@ def compare_sweeps(x: Array, y: Array, rank: Shape, ours: int, literal: int, tra
     data = TuckerSpace.of(take_moments(*dr.TuckerMAP(rank, noise="iid").prepare(x, y)), centred=True).data
     units = standard_units(data, independent_noise(y.shape[1:]))
     problem = pose(data, specification, units)
-    fit = PointFit(problem, units, spectral_start(problem, rank, rng, 4)).improved(0.5, 30)
+    fit = PointFit(problem, units, spectral_start(problem, rank)).improved(0.5, 30)
     state, scaled = fit.state, y / units.y_scale
     seconds = race(
         {
@@ -65,7 +65,7 @@ def compare_sweeps(x: Array, y: Array, rank: Shape, ours: int, literal: int, tra
     each, theirs = seconds["ours"] / ours, seconds["literal"] / literal
     draws = units.draws(fit.nearby_states(traced, rng))
     entries = draws.rows(rng.integers(x[0].size, size=50), x.ndim - 1)[:, range(50), rng.integers(y[0].size, size=50)]
-    share = float(np.median(array_stats.ess(entries.T[:, None]))) / traced
+    share = float(np.median(bulk_ess(entries.T[:, None]))) / traced
     return [1e3 * each, 1e3 * theirs, theirs / each, share, share / each]
 
 

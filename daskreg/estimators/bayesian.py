@@ -19,6 +19,7 @@ from daskreg.estimators.tucker import TuckerModel
 from daskreg.estimators.tucker_settings import Settings, tucker_modes
 from daskreg.estimators.tucker_space import TuckerSpace
 from daskreg.labels.layout import Layout
+from daskreg.maths.bayes.canonical import principal_form
 from daskreg.maths.bayes.chain import Sampler
 from daskreg.maths.bayes.model import State
 from daskreg.maths.bayes.point_fit import pilot_fit
@@ -72,11 +73,11 @@ class BayesianTucker(TuckerModel):
         warmup: int = 500,
         draws: int = 1000,
         random_state: int | None = 0,
-        checkpoint: Location | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
         strategy: str = "auto",
         input_rank: InputRank = None,
+        checkpoint: Location | None = None,
     ) -> None:
         self.rank, self.noise, self.prior, self.random_state = rank, noise, prior, random_state
         self.chains, self.warmup, self.draws, self.checkpoint = chains, warmup, draws, checkpoint
@@ -122,9 +123,10 @@ class BayesianTucker(TuckerModel):
         variances = record.trace["noise_variance"][record.kept]
         predictive = space.predictive(record.draws, variances, specification.noise, units.worth)
         ranks, counts = np.unique(record.trace["rank"].reshape(-1, len(space.shape)), axis=0, return_counts=True)
-        rank = tuple(ranks[counts.argmax()].tolist())
-        self._adopt_fit(space, Tucker(record.draws.mean(), ()), rank, predictive, units.worth)
-        self.advice_ = advice(self.summary(), self.draws, self.checkpoint is not None)
+        mean = record.draws.mean()
+        principal = principal_form(Tucker(mean, ()), tuple(ranks[counts.argmax()].tolist()))
+        self._adopt_fit(space, space.mean_regression(mean, record.draws), principal, predictive, units.worth)
+        self.advice_ = advice(self.posterior_, self.draws, self.checkpoint is not None)
         if self.advice_ is not None:
             warnings.warn(self.advice_, ConvergenceWarning, stacklevel=5)
 

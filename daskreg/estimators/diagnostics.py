@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base.array import array_stats
 
 from daskreg.estimators.tucker_space import TuckerSpace
 from daskreg.maths.bayes.chain import Monitors
+from daskreg.maths.bayes.convergence import bulk_ess, mean_error, r_hat, tail_ess
 from daskreg.maths.bayes.predictive import cell_features
 from daskreg.maths.encoding import Encoding
 from daskreg.maths.tensor import Array
@@ -61,30 +61,26 @@ def posterior_tree(trace: dict[str, Array], modes: Sequence[str], labels: dict[s
     )
 
 
+def _traces(tree: xr.DataTree) -> tuple[list[str], Array]:
+    """The name of each scalar quantity, and all their values as (quantity, chain, draw)."""
+    variables, names, values = tree["posterior"].variables, [], []
+    for name, variable in variables.items():
+        if variable.ndim == 2:
+            names.append(str(name))
+        elif variable.ndim == 3:
+            names += [f"{name}[{label}]" for label in variables[variable.dims[2]].values]
+        else:
+            continue
+        values.append(np.atleast_3d(variable.values).transpose(2, 0, 1))
+    return names, np.concatenate(values, dtype=float)
+
+
 def summarise(tree: xr.DataTree) -> pd.DataFrame:
     """R-hat is NaN for a quantity that never changes, and infinite for one that only differs between chains."""
-    traces: dict[str, Array] = {}
-    for name, variable in tree["posterior"].data_vars.items():
-        if variable.ndim == 2:
-            traces[str(name)] = variable.values
-        else:
-            labels = variable[variable.dims[2]].values
-            traces |= {f"{name}[{label}]": variable.values[..., index] for index, label in enumerate(labels)}
-    values = np.array(list(traces.values()), float)
-    # ArviZ takes a narrow range for a constant, whatever the units.
-    mean, sd = values.mean((1, 2)), values.std((1, 2), ddof=1)
-    standard = (values - mean[:, None, None]) / np.where(sd > 0, sd, 1)[:, None, None]
-    chains = standard if values.shape[1] > 1 else standard[..., values.shape[2] % 2 :].reshape(len(values), 2, -1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        columns = {
-            "mean": mean,
-            "sd": sd,
-            "mcse": array_stats.mcse(standard) * sd,
-            "ess_bulk": array_stats.ess(standard),
-            "ess_tail": array_stats.ess(standard, method="tail", prob=(0.05, 0.95)),
-            "r_hat": array_stats.rhat(chains),
-        }
-    return pd.DataFrame(columns, list(traces))
+    names, values = _traces(tree)
+    columns = {"mcse": mean_error, "ess_bulk": bulk_ess, "ess_tail": tail_ess, "r_hat": r_hat}
+    moments = {"mean": values.mean((1, 2)), "sd": values.std((1, 2), ddof=1)}
+    return pd.DataFrame(moments | {name: column(values) for name, column in columns.items()}, names)
 
 
 def rank_table(tree: xr.DataTree) -> pd.DataFrame:
@@ -94,24 +90,26 @@ def rank_table(tree: xr.DataTree) -> pd.DataFrame:
     order = np.argsort(-counts, kind="stable")
     visits = (which.reshape(trace.shape[:2]) == order[:_RANKS_WITH_ERRORS, None, None]).astype(float)
     table = pd.DataFrame(ranks[order], columns=list(trace["mode"].values))
-    return table.assign(probability=counts[order] / len(flat), mcse=pd.Series(array_stats.mcse(visits)))
+    return table.assign(probability=counts[order] / len(flat), mcse=pd.Series(mean_error(visits)))
 
 
-def advice(summary: pd.DataFrame, draws: int, has_checkpoint: bool) -> str | None:
+def advice(tree: xr.DataTree, draws: int, has_checkpoint: bool) -> str | None:
     """What has not converged and what to do about it, or None if all is well."""
+    names, values = _traces(tree)
+    is_rank, reductions, sizes = np.char.startswith(names, "rank["), r_hat(values), bulk_ess(values)
+    failing = ((reductions > _LARGEST_R_HAT) | (sizes < _SMALLEST_ESS)) & (np.ptp(values, (1, 2)) > 0)
     # One brief excursion gives a rank a poor R-hat and ESS, though its distribution is known well enough.
-    uncertain = summary.mcse > _RANK_ERROR * summary.index.str.startswith("rank[")
-    failing = summary[uncertain & ((summary.r_hat > _LARGEST_R_HAT) | (summary.ess_bulk < _SMALLEST_ESS))]
-    if failing.empty:
+    failing[is_rank] &= mean_error(values[is_rank]) > _RANK_ERROR
+    if not failing.any():
         return None
-    is_rank = failing.index.str.startswith("rank[")
-    worst = (failing if is_rank.all() else failing[~is_rank]).sort_values("ess_bulk").iloc[0]
+    only_ranks = is_rank[failing].all()
+    worst = np.where(failing & (is_rank == only_ranks), sizes, np.inf).argmin()
     evidence = (
-        f"{worst.name} has R-hat {worst.r_hat:.2f} and ESS {worst.ess_bulk:.0f}, "
+        f"{names[worst]} has R-hat {reductions[worst]:.2f} and ESS {sizes[worst]:.0f}, "
         f"where at most {_LARGEST_R_HAT} and at least {_SMALLEST_ESS} are wanted"
     )
     longer = f"Fit again with draws={4 * draws}" + (" (which extends the checkpoint)" if has_checkpoint else "")
-    if is_rank.all():
+    if only_ranks:
         return (
             f"The ranks have not converged: {evidence}. Predictions and coefficients have, so only the probabilities "
             f"of the ranks are rough. {longer} if you need those."

@@ -7,6 +7,7 @@ from daskreg.estimators.priors import NoiseSetting, Prior
 from daskreg.estimators.ranks import InputRank, Rank
 from daskreg.estimators.tucker import TuckerModel
 from daskreg.estimators.tucker_space import TuckerSpace
+from daskreg.maths.bayes.canonical import identified_rank, principal_form
 from daskreg.maths.bayes.point_fit import map_fit
 from daskreg.maths.bayes.units import Specification
 from daskreg.storage.replacing import Location
@@ -46,4 +47,6 @@ class TuckerMAP(TuckerModel):
             states = fit.nearby_states(_INTERVAL_DRAWS, rng)
         variances = np.array([state.noise_variance for state in states]) * fit.units.y_scale**2
         predictive = space.predictive(fit.units.draws(states), variances, specification.noise, fit.units.worth)
-        self._adopt_fit(space, fit.coefficient, fit.state.rank, predictive, fit.units.worth)
+        coefficient, rank = fit.coefficient, identified_rank(np.array(fit.state.rank), specification.min_rank)
+        principal = principal_form(coefficient, tuple(rank.tolist()))
+        self._adopt_fit(space, space.regression(coefficient), principal, predictive, fit.units.worth)

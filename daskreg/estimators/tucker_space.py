@@ -10,7 +10,7 @@ from daskreg.errors import InputError, TooLargeError
 from daskreg.estimators.fit_space import FitSpace
 from daskreg.estimators.labeled_moments import LabeledMoments
 from daskreg.estimators.tuning import variance_kept
-from daskreg.maths.bayes.canonical import flatten_inputs
+from daskreg.maths.bayes.canonical import compact_mean, flatten_inputs
 from daskreg.maths.bayes.data import Data
 from daskreg.maths.bayes.draws import Draws, spread
 from daskreg.maths.bayes.long_run import block_contrasts
@@ -81,14 +81,22 @@ class TuckerSpace:
         data, rng = self.data, np.random.default_rng(0)
         probes = [rng.standard_normal((size, 1)) for size in self.shape]
         inputs = len(data.statistics.input_shape)
-        across = data.statistics.project([None] * inputs + probes[inputs:]).cross()
-        along = data.statistics.project(probes[:inputs])
+        across = data.statistics.on_outputs(probes[inputs:]).cross()
+        along = data.statistics.on_inputs(probes[:inputs])
         centres = [encoding.centre[spread(len(encoding.centre), 256)] for encoding in (self.inputs, self.outputs)]
         scales = [np.array([value]) for value in (data.samples, data.x_scale)]
         return [across, along.cross(), along.gram(), data.cell_squares, *scales, *centres]
 
     def regression(self, coefficient: Tucker) -> Regression:
-        coefficient = flatten_inputs(coefficient, len(self.data.statistics.input_shape))
+        return self._flat_regression(flatten_inputs(coefficient, len(self.data.statistics.input_shape)))
+
+    def mean_regression(self, mean: Array, draws: Draws) -> Regression:
+        """For the `mean` of `draws`. What it leaves out is measured in each cell's own spread."""
+        data = self.data
+        by_output = data.varying / np.sqrt(np.where(data.varying, data.cell_squares, 1))
+        return self._flat_regression(compact_mean(mean, draws, np.sqrt(data.statistics.x_squares()), by_output))
+
+    def _flat_regression(self, coefficient: Tucker) -> Regression:
         if not self.outputs.shape:
             coefficient = Tucker(
                 mode_products(coefficient.core, coefficient.factors[1:], 1)[:, 0], coefficient.factors[:1]

@@ -8,8 +8,9 @@ import numpy as np
 
 from daskreg.maths.bayes.conditionals import Design, update_factors
 from daskreg.maths.bayes.gaussian import KroneckerGaussian
+from daskreg.maths.bayes.matrices import orthonormal
 from daskreg.maths.bayes.model import State, TuckerProblem
-from daskreg.maths.bayes.rank_moves import ModeTarget, without_direction
+from daskreg.maths.bayes.slice_moves import ModeTarget, without_direction
 from daskreg.maths.tensor import Array
 
 # How many slices each mode gains: +1 or -1.
@@ -30,7 +31,7 @@ def ascend(state: State, problem: TuckerProblem, step: RankStep | None = None) -
     A factor with the default prior is kept orthogonal. The joint mode would instead shrink it to nothing
     while the core and τ² grow without bound.
     """
-    prior, variances = problem.prior, problem.prior.isotropic_variances()
+    prior, variances = problem.prior, problem.prior.isotropic_variances
     factor_costs = []
 
     def maximise_factor(mode: int, design: Design, slices: Array) -> tuple[Array, Array]:
@@ -44,9 +45,8 @@ def ascend(state: State, problem: TuckerProblem, step: RankStep | None = None) -
         if step and mode in step:
             target = ModeTarget.at(state, design, variances[mode])
             factor, slices = (_grow if step[mode] > 0 else _prune)(target, factor, slices)
-        orthonormal, triangle = np.linalg.qr(factor)
-        length = sqrt(len(factor) * variances[mode])
-        return orthonormal * length, triangle @ slices / length
+        basis, length = orthonormal(factor), sqrt(len(factor) * variances[mode])
+        return basis * length, (basis.T.dot(factor) / length).dot(slices)
 
     _, factors, design = update_factors(state, problem, maximise_factor)
     posterior = design.posterior(prior.core or state.core_variance, state.noise_variance)
@@ -79,7 +79,7 @@ def converge(state: State, problem: TuckerProblem, tolerance: float, most: int, 
 def _grow(target: ModeTarget, factor: Array, slices: Array) -> tuple[Array, Array]:
     """Add the column that the residual most lacks. The next update of the core fills its slice."""
     residual = target.design.residual(factor, slices)
-    span = np.linalg.qr(factor).Q
+    span = orthonormal(factor)
     column = np.linalg.svd(residual - span @ (span.T @ residual), full_matrices=False).U[:, :1]
     return np.hstack([factor, column]), np.vstack([slices, np.zeros(slices.shape[1])])
 

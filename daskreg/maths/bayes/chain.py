@@ -6,6 +6,7 @@ from math import log, pi
 
 import numpy as np
 
+from daskreg.maths.bayes.canonical import identified_rank
 from daskreg.maths.bayes.draws import Draws
 from daskreg.maths.bayes.gibbs import sweep
 from daskreg.maths.bayes.model import State, TuckerProblem
@@ -17,6 +18,8 @@ SEGMENT_SWEEPS = 100
 # Large draws are thinned towards this many values a sweep, but never to fewer than `_FEWEST_KEPT` a chain.
 _VALUES_PER_SWEEP = 2048
 _FEWEST_KEPT = 25
+# Once the ranks have been found, column moves need not be tried so often.
+_LATER_EFFORT = 0.3
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Sampler:
         state = State(state.core.copy(), tuple(f.copy() for f in state.factors), *state.variances)
         states, errors = [], []
         for _ in span:
-            state, squared_error = sweep(state, self.problem, rng)
+            state, squared_error = sweep(state, self.problem, rng, _LATER_EFFORT if span.start >= 0 else 1.0)
             if span.start >= 0:
                 states.append(state)
                 errors.append(squared_error)
@@ -90,8 +93,7 @@ class Sampler:
         variances, ranks = np.array([s.noise_variance for s in states]), np.array([s.rank for s in states])
         trace = {
             "noise_variance": variances * self.units.y_scale**2,
-            # A rank above the product of the others adds nothing to the coefficient, so the data cannot tell it.
-            "rank": np.maximum(np.minimum(ranks, ranks.prod(1, keepdims=True) // ranks), problem.min_rank),
+            "rank": identified_rank(ranks, problem.min_rank),
             "monitored": self.monitors.of(draws, len(problem.statistics.input_shape)),
             "log_likelihood": -(problem.observations * (np.log(variances) + log(2 * pi)) + squared_errors / variances)
             / 2,

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod, sqrt
 
 import numpy as np
 from numpy.random import Generator
 
 from daskreg.maths.bayes.draws import Draws
-from daskreg.maths.bayes.gaussian import Spectrum
+from daskreg.maths.bayes.matrices import Spectrum, kronecker
 from daskreg.maths.bayes.noise import Noise, cell_variances, estimate_noise, whiten
 from daskreg.maths.bayes.statistics import RESOLUTION, Rows, Statistics
 from daskreg.maths.moments import Moments
@@ -42,7 +42,7 @@ class Data:
     def of(cls, statistics: Statistics, moments: Moments, centred: bool) -> "Data":
         """`statistics` hold the X side of `moments`. Sample weights are relative, so are given a mean of one."""
         gain = moments.count / moments.weight
-        x_scale = sqrt(statistics.x_squares() / (prod(statistics.input_shape) * moments.weight)) or 1.0
+        x_scale = sqrt(statistics.x_squares().mean() / moments.weight) or 1.0
         grams = {axis: gram.sum(0) * gain for axis, gram in moments.grams.items() if moments.modes.probe(axis) is None}
         return cls(
             statistics.scaled(sqrt(gain) / x_scale, sqrt(gain)),
@@ -79,15 +79,14 @@ class Data:
         if all(covariance.root is None for covariance in noise):
             return float((self.cell_squares / cell_variances(noise)).sum())
         if self.syy is not None:
-            whitened = whiten(self.syy.reshape(self.cell_squares.shape * 2), noise * 2, 0)
-            return float(whitened.reshape(self.syy.shape).trace())
+            return float(np.vdot(reduce(kronecker, [mode.precision() for mode in noise]), self.syy))
         assert fit is not None
         residual = self.residual_squares(fit).sum() / cell_variances(noise)[self.varying].mean()
         return float(residual) + self.whitened_gain(noise, fit)
 
     def whitened_gain(self, noise: Noise, fit: Tucker) -> float:
         """How much of `whitened_squares` a `fit` explains."""
-        return 2 * float(np.vdot(*(whiten(part, noise, 1) for part in self._explained(fit))))
+        return 2 * float(np.vdot(*(whiten(part, noise) for part in self._explained(fit))))
 
     def residual_squares(self, fit: Tucker) -> Array:
         """Each cell's sum of squared residuals; zero for a cell that never varies, as its fit is exact."""
@@ -109,11 +108,16 @@ class Data:
         return squares / self.samples, estimate_noise(sums, self.observations)
 
     def scores(self, draws: Draws) -> Array:
-        """The residuals of the `contrasts` under all `draws`, scaled so that their squares add up to the mean."""
+        """The residuals of the `contrasts`, which take the `draws` in turn."""
         assert self.contrasts is not None
-        x, y = self.contrasts.x, self.contrasts.y
-        fitted = draws.apply(x.reshape(len(x), -1), x.ndim - 1).reshape(-1, *y.shape)
-        return np.asarray((y - fitted).reshape(-1, *y.shape[1:]) * (self.varying / sqrt(len(draws))))
+        x, scores, count = self.contrasts.x, self.contrasts.y.copy(), len(draws)
+        for index in range(min(count, len(x))):
+            rows = x[index::count]
+            fitted = draws[index : index + 1].apply(rows.reshape(len(rows), -1), x.ndim - 1)
+            scores[index::count] -= fitted.reshape(-1, *scores.shape[1:])
+        if not self.varying.all():
+            scores *= self.varying
+        return scores
 
     def _squares_left(self, patterns: Array, pull: Array) -> Array:
         squares = self.cell_squares - 2 * np.einsum("a...,a...->...", patterns, pull)
@@ -122,7 +126,8 @@ class Data:
     def _explained(self, fit: Tucker) -> tuple[Array, Array]:
         """W and H, each (latent inputs, *outputs), such that the residuals' products are YᵀY − WᵀH − HᵀW."""
         inputs = len(self.statistics.input_shape)
-        latent, count = self.statistics.project(fit.factors[:inputs]), prod(fit.rank[:inputs])
+        latent = self.statistics.on_inputs([factor for factor in fit.factors[:inputs] if factor is not None])
+        count = prod(fit.rank[:inputs])
         patterns = mode_products(fit.core * self.x_scale, fit.factors[inputs:], inputs).reshape(count, -1)
         pull = latent.cross().reshape(count, -1) - latent.gram() @ patterns / 2
         shape = (count, *self.statistics.output_shape)

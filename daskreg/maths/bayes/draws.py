@@ -11,6 +11,8 @@ from daskreg.maths.tensor import Array, Shape, Tucker
 
 # Draws are expanded in blocks of about this many values, which stay in cache.
 _BLOCK = 1 << 18
+# Writing a value takes as long as this many terms of a large product, whose sums need some length to be quick.
+_VALUE_COST, _LEAST_INNER = 50, 32
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,27 @@ class Draws:
         return (self[start : start + step] for start in range(0, len(self), step))
 
     def mean(self) -> Array:
-        """The mean of the expanded tensors. One product sums over the draws and the last rank together."""
-        *leading, last = self.shape
-        total = np.zeros((prod(leading), last))
-        for block in self.blocks(prod(leading) * self.cores.shape[-1]):
-            partial = _multiply_modes(block.cores, [factor.mT for factor in block.factors[:-1]])
-            total += partial.reshape(-1, len(total)).T @ block.factors[-1].mT.reshape(-1, last)
+        """The mean of the expanded tensors."""
+        modes = len(self.factors)
+        first, count = min(((first, count) for first in range(modes) for count in range(1, modes)), key=self._work)
+        turned = self.transposed(first)._mean(modes - count)
+        return np.ascontiguousarray(turned.transpose(np.roll(np.arange(modes), first)))
+
+    def _work(self, plan: tuple[int, int]) -> int:
+        """Of `_mean`, with the `count` modes that come before `first` set apart."""
+        first, count = plan
+        apart = [self.factors[mode].shape for mode in range(first - count, first)]
+        cells, columns = prod(self.shape), prod(size for _, size, _ in apart)
+        return prod(rank for *_, rank in apart) * (cells + _VALUE_COST * (columns + cells // columns))
+
+    def _mean(self, split: int) -> Array:
+        """The modes before `split` are multiplied into the cores. One product then sums over the draws and the rest."""
+        rows, columns = prod(self.shape[:split]), prod(self.shape[split:])
+        total, inner = np.zeros((rows, columns)), prod(self.cores.shape[split + 1 :])
+        for block in self.blocks(inner * min(rows + columns, _BLOCK // _LEAST_INNER)):
+            partial = _multiply_modes(block.cores, [factor.mT for factor in block.factors[:split]])
+            joint = reduce(_kronecker, [factor.mT for factor in block.factors[split:]])
+            total += partial.reshape(-1, rows).T @ joint.reshape(-1, columns)
         return total.reshape(self.shape) / len(self)
 
     def apply(self, x: Array, inputs: int) -> Array:
@@ -90,8 +107,15 @@ def _multiply_modes(tensors: Array, matrices: Sequence[Array]) -> Array:
     return tensors
 
 
+def _kronecker(left: Array, right: Array) -> Array:
+    product: Array = left[:, :, None, :, None] * right[:, None, :, None, :]
+    return product.reshape(len(left), left.shape[1] * right.shape[1], -1)
+
+
 def _join_padded(parts: Sequence[Array]) -> Array:
-    joined = np.zeros((sum(map(len, parts)), *np.max([part.shape[1:] for part in parts], axis=0)))
+    if len(shapes := {part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    joined = np.zeros((sum(map(len, parts)), *np.max(list(shapes), axis=0)))
     start = 0
     for part in parts:
         joined[start : start + len(part), *map(slice, part.shape[1:])] = part

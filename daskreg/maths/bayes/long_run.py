@@ -17,7 +17,7 @@ from daskreg.maths.bayes.draws import spread
 from daskreg.maths.bayes.noise import ModeCovariance, Noise, whiten
 from daskreg.maths.grams import mode_gram
 from daskreg.maths.linalg import leading_eigenpairs
-from daskreg.maths.moments import Moments, pool
+from daskreg.maths.moments import Moments
 from daskreg.maths.tensor import Array
 
 # Dependence between samples matters for the slow, leading components of X; the others would only dilute it.
@@ -41,8 +41,7 @@ def block_contrasts(blocks: Sequence[Moments], total: Moments) -> tuple[Array, A
     values, vectors = leading_eigenpairs(total.sxx, count)
     clear = values > 100 * total.precision * values[0]
     components = (vectors[:, clear] / np.sqrt(values[clear])).T
-    centred = (pool([block], (total.x_mean, total.y_mean)) for block in blocks)
-    sums = np.array([np.hstack([components @ block.sxx, components @ block.sxy]) for block in centred])
+    sums = np.array([_sums_along(components, block, total) for block in blocks])
     grams = sums[..., : len(total.sxx)] @ components.T
     stacked = np.concatenate(grams)
     fitted = stacked @ np.linalg.pinv(grams.sum(0), 1e-8, hermitian=True)
@@ -50,14 +49,23 @@ def block_contrasts(blocks: Sequence[Moments], total: Moments) -> tuple[Array, A
     if (trace := covariance.trace()) < 0.1:  # Each component lies within one block.
         return None
     freedom = float(trace**2 / np.vdot(covariance, covariance))
-    rows = (np.concatenate(sums) - fitted @ sums.sum(0)) * sqrt(freedom / trace * total.count / total.weight)
+    rows = (sums.reshape(len(fitted), -1) - fitted @ sums.sum(0)) * sqrt(freedom / trace * total.count / total.weight)
     return rows[:, : len(total.sxx)], rows[:, len(total.sxx) :], freedom
+
+
+def _sums_along(components: Array, block: Moments, total: Moments) -> Array:
+    """The products of the `components` with X and with Y in a `block`, about the means of the `total`."""
+    offsets = np.concatenate([block.x_mean - total.x_mean, block.y_mean - total.y_mean])
+    sums = np.hstack([components @ block.sxx, components @ block.sxy])
+    sums += np.outer(block.weight * components @ offsets[: len(total.sxx)], offsets)
+    return sums
 
 
 def long_run_noise(noise: Noise, scores: Array, freedom: float, correlated: Collection[int]) -> Noise:
     """`noise`, which is that of one sample, corrected along each of the `correlated` modes."""
+    by_cell, count = np.moveaxis(scores, 0, -1).copy(), freedom * np.count_nonzero(scores.any(0))
     return tuple(
-        _loosened(_moved(mode, scores, axis, freedom), scores, axis, freedom) if axis in correlated else mode
+        _loosened(_moved(mode, mode_gram(by_cell, axis), count), by_cell, axis, freedom) if axis in correlated else mode
         for axis, mode in enumerate(noise)
     )
 
@@ -65,7 +73,8 @@ def long_run_noise(noise: Noise, scores: Array, freedom: float, correlated: Coll
 def sample_worth(noise: Noise, used: Noise, scores: Array, freedom: float, noise_variance: float) -> float:
     """What share of an independent value each one counts for, once `noise` is whitened as if it were `used`."""
     count = freedom * np.count_nonzero(scores.any(0))
-    inflation = float((whiten(scores, used, 1) ** 2).sum()) / (count * noise_variance)
+    whitened = whiten(scores, used)
+    inflation = float(np.vdot(whitened, whitened)) / (count * noise_variance)
     across_samples = min(1.0, (1 + 2 * sqrt(2 / count)) / (inflation or 1.0))
     within_samples = prod(_independent_share(*pair) for pair in zip(noise, used, strict=True))
     return max(_LEAST_WORTH, across_samples * within_samples)
@@ -73,7 +82,7 @@ def sample_worth(noise: Noise, used: Noise, scores: Array, freedom: float, noise
 
 def independent_cells(scores: Array, used: Noise, freedom: float) -> float:
     """Satterthwaite's count of the independent values in a whitened sample, which need not be separable."""
-    rows = whiten(scores, used, 1).reshape(len(scores), -1)
+    rows = whiten(scores, used).reshape(len(scores), -1)
     gram, cells = rows @ rows.T, np.count_nonzero(scores.any(0))
     return 1 / max(float(np.vdot(gram, gram) / gram.trace() ** 2) - 1 / freedom, 1 / cells)
 
@@ -86,15 +95,14 @@ def _independent_share(actual: ModeCovariance, used: ModeCovariance) -> float:
     return float(left.trace() ** 2 / (len(left) * np.vdot(left, left)))
 
 
-def _moved(covariance: ModeCovariance, scores: Array, axis: int, freedom: float) -> ModeCovariance:
-    """Towards the scores' covariance, as far as they differ by more than chance (Ledoit and Wolf, 2004)."""
-    gram = mode_gram(scores, axis + 1)
+def _moved(covariance: ModeCovariance, gram: Array, count: float) -> ModeCovariance:
+    """Towards the `gram` of `count` scores, as far as they differ by more than chance (Ledoit and Wolf, 2004)."""
     size = np.count_nonzero(varies := gram.diagonal() > 0)
     if size < 2:
         return covariance
     relative = covariance.whiten(covariance.whiten(gram, 0), 1)
     departure = relative * (size / relative.trace()) - np.diag(varies)
-    distance, error = np.vdot(departure, departure), size**2 * (size + 1) / (freedom * np.count_nonzero(scores.any(0)))
+    distance, error = np.vdot(departure, departure), size**2 * (size + 1) / count
     if distance <= error:
         return covariance
     ratios, axes = np.linalg.eigh(np.eye(len(gram)) + (1 - error / distance) * departure)
@@ -104,20 +112,23 @@ def _moved(covariance: ModeCovariance, scores: Array, axis: int, freedom: float)
 
 
 def _loosened(covariance: ModeCovariance, scores: Array, axis: int, freedom: float) -> ModeCovariance:
-    """Keep the share of the correlations that all fibres of the mode have in common.
+    """Keep the share of the correlations that all fibres of the mode have in common. `scores` has its rows last.
 
     Whitening by correlations that hold only on average magnifies the places where they do not.
     """
+    if covariance.root is None:
+        return covariance
     size = len(covariance.scales)
-    fibres = np.moveaxis(scores, (0, axis + 1), (-1, -2)).reshape(-1, size, len(scores))
-    fibres = fibres[spread(len(fibres), max(2, _COMPARED_CORRELATIONS // size**2))]
+    fibres = np.moveaxis(scores, axis, -2).reshape(-1, size, scores.shape[-1])
+    if len(fibres) > (most := max(2, _COMPARED_CORRELATIONS // size**2)):
+        fibres = fibres[spread(len(fibres), most)]
     products = fibres @ fibres.mT
     norms = np.sqrt(products.diagonal(axis1=1, axis2=2))
     scales = norms[:, :, None] * norms[:, None, :] * (1 - np.eye(size))
     each = np.divide(products, scales, out=np.zeros_like(products), where=(pairs := scales > 0))
     common = pairs * each.sum(0) / np.maximum(pairs.sum(0), 1)
     varying = ((each - common) ** 2).sum() - ((1 - each[pairs] ** 2) ** 2).sum() / freedom
-    if covariance.root is None or varying <= 0:
+    if varying <= 0:
         return covariance
     kept, matrix = 1 - varying / (varying + np.vdot(common, common)), covariance.matrix()
     return ModeCovariance.of(kept * matrix + (1 - kept) * np.diag(matrix.diagonal()))

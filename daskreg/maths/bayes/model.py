@@ -1,10 +1,12 @@
 """The prior, the posterior that it defines with the data, and one point in that posterior."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from daskreg.maths.bayes.gaussian import CanonicalNormal, Spectrum
+from daskreg.maths.bayes.gaussian import CanonicalNormal
+from daskreg.maths.bayes.matrices import Spectrum
 from daskreg.maths.bayes.statistics import Statistics
 from daskreg.maths.tensor import Array, Shape
 
@@ -19,7 +21,7 @@ class InverseGamma:
         return InverseGamma(self.shape + count / 2, self.scale + squares / 2)
 
     def draw(self, rng: np.random.Generator) -> float:
-        return self.scale / rng.gamma(self.shape)
+        return self.scale / rng.standard_gamma(self.shape)
 
     def mode(self) -> float:
         return self.scale / (self.shape + 1)
@@ -46,6 +48,7 @@ class Prior:
         """Each latent input then has unit variance, and each output the variance of the core's sum."""
         return cls((*(1 / size for size in input_shape), *(1.0 for _ in output_shape)))
 
+    @cached_property
     def isotropic_variances(self) -> dict[int, float]:
         """The entry variance of each mode whose prior is unchanged by rotating factor against core."""
         if self.core is not None:

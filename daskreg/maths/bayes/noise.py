@@ -7,11 +7,12 @@ Tucker form, so nothing else needs to know about Σ_E.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
-from daskreg.maths.tensor import Array, Shape, mode_product
+from daskreg.maths.bayes.matrices import eigenpairs
+from daskreg.maths.tensor import Array, Shape, mode_product, mode_products
 
 # Keeps whitening from magnifying directions in which the residuals happen to be nearly collinear.
 _LEAST_SHRINKAGE = 0.01
@@ -30,20 +31,26 @@ class ModeCovariance:
         if covariance.ndim == 1:
             return cls(np.sqrt(covariance))
         scales = np.sqrt(covariance.diagonal())
-        values, vectors = np.linalg.eigh(covariance / np.outer(scales, scales))
+        values, vectors = eigenpairs(covariance / np.outer(scales, scales))
         return cls(scales, (vectors * np.sqrt(values)) @ vectors.T)
 
     def whiten(self, tensor: Array, axis: int) -> Array:
-        scaled = tensor / _along(self.scales, axis, tensor.ndim)
-        return scaled if self.root is None else mode_product(scaled, np.linalg.inv(self.root), axis)
+        if self.whitener is None:
+            return np.asarray(tensor / _along(self.scales, axis, tensor.ndim))
+        return mode_product(tensor, self.whitener, axis)
 
-    def correlate(self, tensor: Array, axis: int) -> Array:
-        return tensor if self.root is None else mode_product(tensor, self.root, axis)
+    @cached_property
+    def whitener(self) -> Array | None:
+        """The matrix that whitens, where there are correlations."""
+        return None if self.root is None else np.linalg.inv(self.root) / self.scales
 
     def colour(self, tensor: Array, axis: int) -> Array:
         """The inverse of `whiten`."""
-        coloured: Array = self.correlate(tensor, axis) * _along(self.scales, axis, tensor.ndim)
-        return coloured
+        correlated = tensor if self.root is None else mode_product(tensor, self.root, axis)
+        return np.asarray(correlated * _along(self.scales, axis, tensor.ndim))
+
+    def precision(self) -> Array:
+        return np.diag(self.scales**-2) if self.whitener is None else self.whitener.T @ self.whitener
 
     def matrix(self) -> Array:
         correlation = np.eye(len(self.scales)) if self.root is None else self.root @ self.root
@@ -58,10 +65,11 @@ def independent_noise(shape: Shape) -> Noise:
     return tuple(ModeCovariance(np.ones(size)) for size in shape)
 
 
-def whiten(tensor: Array, noise: Noise, first_axis: int) -> Array:
-    for axis, covariance in enumerate(noise, first_axis):
-        tensor = covariance.whiten(tensor, axis)
-    return tensor
+def whiten(tensor: Array, noise: Noise, gain: float = 1.0) -> Array:
+    """Along the last axes of `tensor`, times `gain`."""
+    scales = [1 / mode.scales if mode.root is None else np.ones(len(mode.scales)) for mode in noise]
+    scaled = tensor * (reduce(np.multiply.outer, scales) * gain)
+    return np.ascontiguousarray(mode_products(scaled, [mode.whitener for mode in noise], tensor.ndim - len(noise)))
 
 
 def cell_variances(noise: Noise) -> Array:

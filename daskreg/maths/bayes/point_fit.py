@@ -52,12 +52,14 @@ def pilot_fit(data: Data, specification: Specification, rng: Generator) -> Point
     Signal that a fit misses would pass for noise, and whitening would then hide it for good. So the first
     search ignores correlations, which makes it overfit if anything, and its ranks are capped instead.
     """
-    fit = _generous_fit(data, specification, rng)
+    fit = _generous_fit(data, specification)
     caps = fit.state.rank
-    for _ in range(_SEARCH_ROUNDS):
+    # The long-run corrections weigh the evidence, which matters on the way only if there are ranks to choose.
+    rounds, on_the_way = (_SEARCH_ROUNDS, data) if single_steps(fit.problem) else (1, replace(data, contrasts=None))
+    for _ in range(rounds):
         capped = replace(fit.problem, max_rank=caps)
         fit = replace(fit, state=anneal(fit.state, capped, single_steps(capped), (0.0,), rng))
-        fit = _with_noise_of([fit.state], fit, data, specification)
+        fit = _with_noise_of([fit.state], fit, on_the_way, specification)
     if specification.noise is not None:
         return fit
     # A best fit leaves too little noise along its own directions. Posterior draws leave the right amount.
@@ -70,9 +72,8 @@ def map_fit(data: Data, specification: Specification, rng: Generator) -> PointFi
     pilot = pilot_fit(data, specification, rng)
     problem = replace(pilot.problem, prior=replace(pilot.problem.prior, entry_cost=0.5))
     steps = single_steps(problem) + paired_steps(problem)
-    return replace(pilot, problem=problem, state=anneal(pilot.state, problem, steps, TEMPERATURES, rng)).improved(
-        1e-2, 100
-    )
+    state = anneal(pilot.state, problem, steps, TEMPERATURES, rng) if steps else pilot.state
+    return PointFit(problem, pilot.units, state).improved(1e-2, 100)
 
 
 def refit(data: Data, specification: Specification, fit: PointFit) -> PointFit:
@@ -81,11 +82,11 @@ def refit(data: Data, specification: Specification, fit: PointFit) -> PointFit:
     return fit.in_units(units, data, specification).improved(1e-3, 20)
 
 
-def _generous_fit(data: Data, specification: Specification, rng: Generator) -> PointFit:
+def _generous_fit(data: Data, specification: Specification) -> PointFit:
     """Cells may be in any units, which a Σ_E of variances alone evens out: first Y's, then the residuals'."""
     units = standard_units(data, estimate_noise(by_mode(data.cell_squares), data.observations))
     problem = pose(data, specification, units)
-    fit = PointFit(problem, units, spectral_start(problem, generous_rank(problem), rng, iterations=4)).improved(0.5, 4)
+    fit = PointFit(problem, units, spectral_start(problem, generous_rank(problem))).improved(0.5, 4)
     noise = specification.noise or estimate_noise(by_mode(data.residual_squares(fit.coefficient)), data.observations)
     return fit.in_units(standard_units(data, noise, fit.coefficient), data, specification)
 
@@ -104,7 +105,7 @@ def _fits_the_noise(fit: PointFit, data: Data, specification: Specification) -> 
         return False
     units = replace(standard_units(training, fit.units.noise, fit.coefficient), worth=fit.units.worth)
     problem = pose(training, specification, units)
-    start = spectral_start(problem, fit.state.rank, np.random.default_rng(0), iterations=4)
+    start = spectral_start(problem, fit.state.rank)
     coefficient = PointFit(problem, units, start).improved(0.5, 15).coefficient
     weights = 1 / cell_variances(fit.units.noise)
     error, spread = (np.vdot(weights, part) for part in (held_out.residual_squares(coefficient), held_out.cell_squares))
@@ -119,7 +120,7 @@ def _cautious_fit(fit: PointFit, data: Data, specification: Specification, rng: 
     share = independent_cells(scores, units.noise, data.contrast_freedom) * data.samples / data.observations
     units = replace(units, worth=min(units.worth, share))
     problem = pose(data, specification, units)
-    start = spectral_start(problem, problem.min_rank, rng, iterations=4)
+    start = spectral_start(problem, problem.min_rank)
     return PointFit(problem, units, anneal(start, problem, single_steps(problem), (0.0,), rng))
 
 

@@ -15,8 +15,12 @@ from daskreg.maths.tensor import Array, mode_products, project
 
 # The variance over this many draws is within about a tenth, and is itself a small part of most intervals.
 _VARIANCE_DRAWS = 256
+# Fewer will do for a variance that is this slight beside the noise.
+_ROUGH_DRAWS, _SLIGHT = 24, 0.01
+# With more pairs of features than this, predicting with each draw is quicker than using their covariances.
+_MOST_PAIRS = 4096
 # Quantiles use at least the fewest draws, and more while one input cell's coefficients fit the budget.
-_FEWEST_QUANTILE_DRAWS, _QUANTILE_VALUES = 200, 1 << 23
+_FEWEST_QUANTILE_DRAWS, _VALUES = 200, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Predictive:
 
     @property
     def row_bytes(self) -> int:
-        return 8 * max(len(self.inputs.centre), 4 * len(self.outputs.centre))
+        return 8 * max(len(self.inputs.centre), 4 * len(self.outputs.centre), self._pairs)
 
     def quantile(self, level: float) -> float:
         """The half-width of a central interval, in units of `std`."""
@@ -54,23 +58,34 @@ class Predictive:
 
     def std(self, x: Array, noise: bool = True, times: float = 1.0, out: Array | None = None) -> Array:
         """The (n, Q) standard deviation of new outputs or, without `noise`, of their mean, `times` a number."""
-        features, rest = self._features(x), (noise + self.intercept_share) * self.noise_std**2
+        features = self._features(x)
         if noise and self.leverage is not None:
-            terms = np.column_stack([self.leverage.of(features), np.ones(len(x))])
-            variance = np.matmul(terms, np.array([self.leverage.levels, rest]) * times**2, out=out)
+            terms = np.full((len(x), 2), times**2)
+            terms[:, 0] *= self.leverage.of(features)
+            variance = np.matmul(terms, self._levels, out=out)
         else:
+            rest = (noise + self.intercept_share) * self.noise_std**2
             variance = np.multiply(self._variance(features) + rest, times**2, out=out)
         return np.sqrt(variance, out=variance)
 
     def with_leverage(self, trials: Array, rng: Generator) -> "Predictive":
         """With the shortcut for `std`, if it holds on `trials`, which are typical centred features."""
-        exact = self._variance(trials)
-        return replace(
-            self, leverage=fit_leverage(self.draws, self._input_modes, trials, exact, self.noise_std**2, rng)
-        )
+        noise = self.noise_std**2
+        exact = self._spread(trials, _ROUGH_DRAWS)
+        if len(self.draws) > _ROUGH_DRAWS and (exact.mean(0) > _SLIGHT * noise).any():
+            exact = self._spread(trials, _VARIANCE_DRAWS)
+        return replace(self, leverage=fit_leverage(self.draws, self._input_modes, trials, exact, noise, rng))
 
     def _variance(self, features: Array) -> Array:
-        draws = self._variance_draws
+        """Of the prediction over the draws."""
+        if self._covariances is None:
+            return self._spread(features, _VARIANCE_DRAWS)
+        pairs = (features[:, :, None] * features[:, None]).reshape(len(features), len(self._covariances))
+        return np.asarray(np.maximum(pairs @ self._covariances, 0))
+
+    def _spread(self, features: Array, most: int) -> Array:
+        """`_variance` by its definition, over at `most` so many draws."""
+        draws = self.draws[spread(len(self.draws), most)]
         first = self._effects(draws[:1], features)[0]
         total, squares = np.zeros_like(first), np.zeros_like(first)
         for block in draws.blocks(max(first.size, features.size // 4)):
@@ -98,7 +113,7 @@ class Predictive:
 
     @property
     def quantile_draws(self) -> int:
-        return min(len(self.draws), max(_FEWEST_QUANTILE_DRAWS, _QUANTILE_VALUES // len(self.noise_std)))
+        return min(len(self.draws), max(_FEWEST_QUANTILE_DRAWS, _VALUES // len(self.noise_std)))
 
     def coefficient_interval(self, cells: Array, level: float) -> Array:
         """(n, 2, Q) quantiles of the coefficients of n flat input `cells`."""
@@ -115,9 +130,29 @@ class Predictive:
             bounds[self.inputs.mask[cells]] = np.nan
         return np.asarray(bounds)
 
+    @property
+    def _pairs(self) -> int:
+        """How many pairs of features there are, if few enough for `_covariances`."""
+        pairs, cells = len(self.x_mean) ** 2, len(self.noise_std)
+        return (
+            pairs if pairs <= _MOST_PAIRS and max(pairs, len(self.x_mean) * _VARIANCE_DRAWS) * cells <= _VALUES else 0
+        )
+
     @cached_property
-    def _variance_draws(self) -> Draws:
-        return self.draws[spread(len(self.draws), _VARIANCE_DRAWS)]
+    def _covariances(self) -> Array | None:
+        """(P², Q): the covariance of each cell's coefficients."""
+        if not self._pairs:
+            return None
+        draws = self.draws[spread(len(self.draws), _VARIANCE_DRAWS)]
+        offsets = (self._effects(draws, np.eye(len(self.x_mean))) * self._unit).T
+        offsets -= offsets.mean(2, keepdims=True)
+        return np.asarray((offsets @ offsets.mT).reshape(len(offsets), -1).T / max(len(draws) - 1, 1))
+
+    @cached_property
+    def _levels(self) -> Array:
+        """The variance for each unit of leverage, and the rest."""
+        assert self.leverage is not None
+        return np.array([self.leverage.levels, (1 + self.intercept_share) * self.noise_std**2])
 
     @cached_property
     def _quantile_draws(self) -> Draws:

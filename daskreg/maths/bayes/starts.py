@@ -1,16 +1,22 @@
 """Starting points for the search and for the chains."""
 
+from collections.abc import Callable
 from math import prod, sqrt
 
 import numpy as np
 from numpy.random import Generator
 
-from daskreg.maths.bayes.conditionals import CoreDesign
+from daskreg.maths.bayes.conditionals import CoreDesign, Gram
+from daskreg.maths.bayes.gaussian import Gaussian
+from daskreg.maths.bayes.matrices import orthonormal
 from daskreg.maths.bayes.model import State, TuckerProblem
-from daskreg.maths.tensor import Array, Shape, unfold
+from daskreg.maths.grams import mode_gram
+from daskreg.maths.linalg import gram_eigenpairs
+from daskreg.maths.tensor import Array, Shape
 
 # Pruning from here finds ranks more surely than growing from one, and the sweeps are still cheap.
 _GENEROUS_RANK = 8
+_LONGEST_GRAM, _SPARE_PROBES = 256, 32
 
 
 def generous_rank(problem: TuckerProblem) -> Shape:
@@ -21,20 +27,14 @@ def clip_rank(rank: list[int], problem: TuckerProblem) -> Shape:
     return tuple(np.clip(rank, problem.min_rank, problem.max_rank).tolist())
 
 
-def spectral_start(problem: TuckerProblem, rank: Shape, rng: Generator, iterations: int) -> State:
-    """Random factors, drawn by `iterations` of the power method towards the leading directions of XᵀY."""
-    cross, variances = problem.statistics.cross(), problem.prior.isotropic_variances()
-    factors = []
-    for mode, size in enumerate(problem.shape):
-        unfolded, basis = unfold(cross, mode), _orthonormal(rng.standard_normal((size, rank[mode])))
-        for _ in range(iterations):
-            basis = _orthonormal(unfolded @ (unfolded.T @ basis))
-        factors.append(basis * sqrt(size * variances.get(mode, 1 / size)))
-    core_variance, inputs = 1 / prod(rank), len(problem.statistics.input_shape)
-    reduced = problem.statistics.project(factors)
-    design = CoreDesign(reduced.cross(), (reduced.gram(), *(v.T @ v for v in factors[inputs:])))
-    core = design.posterior(problem.prior.core or core_variance, 1.0).draw(rng)
-    return State(core, tuple(factors), 1.0, core_variance)
+def spectral_start(problem: TuckerProblem, rank: Shape) -> State:
+    """The leading directions of XᵀY. Nothing is left to chance, so rounding cannot lead to another optimum."""
+    cross, bases = problem.statistics.cross(), []
+    for mode, (size, count) in enumerate(zip(problem.shape, rank, strict=True)):
+        sketched = size > max(_LONGEST_GRAM, count + _SPARE_PROBES)
+        probe = np.random.default_rng(0).standard_normal((size, count + _SPARE_PROBES)) if sketched else None
+        bases.append(gram_eigenpairs(mode_gram(cross, mode, probe), probe, count)[1])
+    return _start_from(problem, bases, lambda posterior: posterior.mean())
 
 
 def dispersed_start(problem: TuckerProblem, pilot: State, chain: int, rng: Generator) -> State:
@@ -47,8 +47,19 @@ def dispersed_start(problem: TuckerProblem, pilot: State, chain: int, rng: Gener
     above = [rank + 2 for rank in estimate]
     around = rng.integers(below, above, endpoint=True).tolist()
     rank = clip_rank((list(estimate), below, above, around)[chain % 4], problem)
-    return spectral_start(problem, rank, rng, iterations=1)
+    cross, bases = problem.statistics.cross(), []
+    for mode, shape in enumerate(zip(problem.shape, rank, strict=True)):
+        # Random directions, drawn towards the leading ones by one step of the power method.
+        bases.append(orthonormal(mode_gram(cross, mode, orthonormal(rng.standard_normal(shape)))))
+    return _start_from(problem, bases, lambda posterior: posterior.draw(rng))
 
 
-def _orthonormal(matrix: Array) -> Array:
-    return np.linalg.qr(matrix).Q
+def _start_from(problem: TuckerProblem, bases: list[Array], choose_core: Callable[[Gaussian], Array]) -> State:
+    """With each of the orthonormal `bases` at the scale of its prior."""
+    variances, inputs = problem.prior.isotropic_variances, len(problem.statistics.input_shape)
+    factors = [basis * sqrt(len(basis) * variances.get(mode, 1 / len(basis))) for mode, basis in enumerate(bases)]
+    core_variance = 1 / prod(basis.shape[1] for basis in bases)
+    reduced = problem.statistics.on_inputs(factors[:inputs]).on_outputs(factors[inputs:])
+    design = CoreDesign(reduced.cross(), (Gram(reduced.gram()), *map(Gram.of, factors[inputs:])))
+    core = choose_core(design.posterior(problem.prior.core or core_variance, 1.0))
+    return State(core, tuple(factors), 1.0, core_variance)

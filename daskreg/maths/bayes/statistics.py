@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 
 import numpy as np
 from numpy.random import Generator
 
-from daskreg.maths.bayes.gaussian import Spectrum, add_to_diagonal, cholesky, kronecker, spectrum
+from daskreg.maths.bayes.matrices import Spectrum, add_to_diagonal, cholesky, kronecker, spectrum
 from daskreg.maths.linalg import positive_eigenpairs
-from daskreg.maths.tensor import Array, Shape, project
+from daskreg.maths.tensor import Array, Shape, mode_product
 
-Factors = Sequence[Array | None]
+Factors = Sequence[Array]
 
 # The least share of Y's squares that a residual is believed to hold: moments of float32 data are no finer.
 RESOLUTION = 1e-7
-# Up to this many columns, one product with the factors' Kronecker product is limited by reading X.
-_FEW_COLUMNS = 48
+# With fewer columns than this, one product with the factors' Kronecker product is limited by reading X.
+_MANY_COLUMNS = 48
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sums:
     """XᵀX, shaped (*inputs, *inputs), and XᵀY, shaped (*inputs, *outputs). Nothing here depends on N."""
 
@@ -42,8 +42,8 @@ class Sums:
     def scaled(self, x_gain: float, y_gain: float) -> "Sums":
         return Sums(self.sxx * x_gain**2, self.sxy * (x_gain * y_gain))
 
-    def x_squares(self) -> float:
-        return float(self.gram().trace())
+    def x_squares(self) -> Array:
+        return self.gram().diagonal()
 
     def simulate(self, count: int, rng: Generator) -> Array:
         """Rows whose covariance is XᵀX."""
@@ -51,11 +51,19 @@ class Sums:
         root = cholesky(add_to_diagonal(gram, 1e-5 * gram.trace() or 1.0))
         return rng.standard_normal((count, len(gram))) @ root.T
 
-    def project(self, factors: Factors) -> "Sums":
-        """The statistics of the data in the coordinates of `factors`: one per mode of X, then of Y."""
-        inputs = factors[: self.sxx.ndim // 2]
-        every = [*factors, *[None] * (self.sxy.ndim - len(factors))]
-        return Sums(project(self.sxx, [*inputs, *inputs]), _project(self.sxy, every))
+    def on_inputs(self, factors: Factors, first: int = 0) -> "Sums":
+        """The statistics in the coordinates of `factors`, for consecutive modes of X from the `first`."""
+        if not factors:
+            return self
+        rows = project_modes(self.sxx, factors, first)
+        return Sums(project_modes(rows, factors, first + rows.ndim // 2), project_modes(self.sxy, factors, first))
+
+    def on_outputs(self, factors: Factors) -> "Sums":
+        return Sums(self.sxx, project_modes(self.sxy, factors, self.sxx.ndim // 2))
+
+    def latent_cross(self, factors: Factors, latent: "Statistics") -> Array:
+        """The `cross` of `on_inputs(factors)`. `latent` already has X in those coordinates."""
+        return project_modes(self.sxy, factors, 0)
 
     def gram(self) -> Array:
         return self.sxx.reshape(prod(self.input_shape), -1)
@@ -92,19 +100,26 @@ class Rows:
             return Rows(np.multiply(self.x, x_gain, out=np.empty(self.x.shape, np.float32)), self.y * y_gain)
         return Rows(self.x.astype(np.float32, copy=False), self.y * y_gain)
 
-    def x_squares(self) -> float:
-        return float(np.vdot(self.x, self.x))
+    def x_squares(self) -> Array:
+        flat = self.x.reshape(len(self.x), -1)
+        return np.asarray(np.einsum("np,np->p", flat, flat, dtype=float))
 
     def simulate(self, count: int, rng: Generator) -> Array:
         """Rows whose covariance is XᵀX."""
         weights = rng.standard_normal((count, len(self.x)), self.x.dtype)
         return (weights @ self.x.reshape(len(self.x), -1)).astype(np.float64)
 
-    def project(self, factors: Factors) -> "Rows":
-        """The data in the coordinates of `factors`: one per mode of X, then of Y."""
-        modes = self.x.ndim - 1
-        inputs = [None if factor is None else factor.astype(self.x.dtype) for factor in factors[:modes]]
-        return Rows(_project(self.x, inputs) if inputs else self.x, project(self.y, factors[modes:], 1))
+    def on_inputs(self, factors: Factors, first: int = 0) -> "Rows":
+        """The data in the coordinates of `factors`, for consecutive modes of X from the `first`."""
+        return Rows(project_modes(self.x, [factor.astype(self.x.dtype) for factor in factors], first + 1), self.y)
+
+    def on_outputs(self, factors: Factors) -> "Rows":
+        return Rows(self.x, project_modes(self.y, factors, 1))
+
+    def latent_cross(self, factors: Factors, latent: "Statistics") -> Array:
+        """The `cross` of `on_inputs(factors)`. `latent` already has X in those coordinates."""
+        assert isinstance(latent, Rows)
+        return Rows(latent.x, self.y).cross()
 
     def gram(self) -> Array:
         flat = self._flat_x
@@ -128,15 +143,14 @@ class Rows:
 Statistics = Sums | Rows
 
 
-def _project(tensor: Array, factors: Factors) -> Array:
-    """`project` of the last axes, where the last few narrow factors are applied as one Kronecker product."""
-    joint, count = factors[-1], 1
-    while joint is not None and count < len(factors) and (factor := factors[-count - 1]) is not None:
-        if factor.shape[1] * joint.shape[1] > _FEW_COLUMNS or 16 * factor.size * joint.size > tensor.size:
-            break
-        joint, count = kronecker(factor, joint), count + 1
-    if joint is None or count == 1:
-        return project(tensor, factors, tensor.ndim - len(factors))
-    ranks = [factor.shape[1] for factor in factors[-count:] if factor is not None]
-    reduced = (tensor.reshape(-1, len(joint)) @ joint).reshape(*tensor.shape[:-count], *ranks)
-    return project(reduced, factors[:-count], tensor.ndim - len(factors))
+def project_modes(tensor: Array, factors: Factors, first: int) -> Array:
+    """`project` without its planning. Narrow factors of the last axes are applied as one Kronecker product."""
+    for axis, factor in enumerate(factors, first):
+        if axis + 1 < tensor.ndim == first + len(factors):
+            ranks = [later.shape[1] for later in factors[axis - first :]]
+            if prod(ranks) < min(_MANY_COLUMNS, prod(tensor.shape[:axis]) // 2):
+                joint = reduce(kronecker, factors[axis - first :])
+                reduced: Array = tensor.reshape(-1, len(joint)).dot(joint)
+                return reduced.reshape(*tensor.shape[:axis], *ranks)
+        tensor = mode_product(tensor, factor.T, axis)
+    return tensor

@@ -79,9 +79,9 @@ def standard_units(data: Data, noise: Noise, fit: Tucker | None = None) -> Units
 
 
 def pose(data: Data, specification: Specification, units: Units) -> TuckerProblem:
-    root, spectrum = sqrt(units.worth), data.input_spectrum
+    spectrum = data.input_spectrum
     return TuckerProblem(
-        statistics=_standard_statistics(data.statistics, units).scaled(root, root),
+        statistics=_standard_statistics(data.statistics, units),
         y_squares=data.observations * units.worth,
         observations=data.observations * units.worth,
         prior=_standard_prior(specification, data.statistics, units),
@@ -93,9 +93,9 @@ def pose(data: Data, specification: Specification, units: Units) -> TuckerProble
 
 def _standard_statistics(statistics: Statistics, units: Units) -> Statistics:
     if isinstance(statistics, Rows):
-        return Rows(statistics.x, np.ascontiguousarray(whiten(statistics.y, units.noise, 1) / units.y_scale))
-    whitened = whiten(statistics.sxy, units.noise, len(statistics.input_shape))
-    return Sums(statistics.sxx, np.ascontiguousarray(whitened / units.y_scale))
+        root = sqrt(units.worth)
+        return Rows(statistics.x, whiten(statistics.y, units.noise, 1 / units.y_scale)).scaled(root, root)
+    return Sums(statistics.sxx * units.worth, whiten(statistics.sxy, units.noise, units.worth / units.y_scale))
 
 
 def _standard_prior(specification: Specification, statistics: Statistics, units: Units) -> Prior:

@@ -78,6 +78,9 @@ def test_every_conditional_of_a_sweep_is_the_posters(inputs, outputs, samples, a
         literal = literal_design(x, y, state.core, factors, mode)
         posterior = check(lambda prior: design.posterior(slices, prior, NOISE_VARIANCE), *literal, stated, rng)
         factors[mode] = posterior.draw(rng)
+        order = np.moveaxis(np.arange(state.core.size).reshape(state.rank), mode, 0).ravel()
+        of_slices, given = core_design(x, factors)[:, order], design.given(factors[mode])
+        check(lambda prior: given.posterior(prior, NOISE_VARIANCE), of_slices, y.ravel(), False, rng)
         return factors[mode], slices
 
     _, _, design = update_factors(state, problem, update)
@@ -108,6 +111,6 @@ def test_large_statistics_project_like_their_definition(rng):
     factors = [None, *(rng.standard_normal((size, 2)) for size in (7, 3, 4, 5))]
     z, w = np.einsum("nijk,jb,kc->nibc", x, *factors[1:3]), np.einsum("nlm,ld,me->nde", y, *factors[3:])
     for statistics in Rows(x, y), Sums(np.tensordot(x, x, (0, 0)), np.tensordot(x, y, (0, 0))):
-        projected = statistics.project(factors)
+        projected = statistics.on_inputs(factors[1:3], 1).on_outputs(factors[3:])
         np.testing.assert_allclose(projected.cross(), np.tensordot(z, w, (0, 0)), atol=1e-8)
         np.testing.assert_allclose(projected.gram(), np.tensordot(z, z, (0, 0)).reshape(24, 24), atol=1e-8)

@@ -4,7 +4,8 @@ A birth appends a slice drawn from its prior, and a death removes the slices' co
 vector. The prior is unchanged by rotating the slices, so if that vector were uniform the two would be exact
 reverses, accepted on the ratio of evidences alone. They would also almost never be accepted. So a death is
 aimed at the weakest direction and half the births at the residual, and the ratio gains the densities of
-those aims relative to the uniform.
+those aims relative to the uniform. No step of a sweep depends on the basis of the slices, so the place of
+the changed one is immaterial.
 """
 
 from dataclasses import dataclass
@@ -14,44 +15,15 @@ from math import log, sqrt
 import numpy as np
 from numpy.random import Generator
 
+from daskreg.maths.bayes.angular import AngularGaussian, Skewed, unit
 from daskreg.maths.bayes.conditionals import Design, SeparableDesign
-from daskreg.maths.bayes.gaussian import Gaussian, add_to_diagonal, cholesky, kronecker, solve_lower, spectrum
+from daskreg.maths.bayes.gaussian import Gaussian
+from daskreg.maths.bayes.matrices import add_to_diagonal, cholesky, complement, kronecker, solve_lower, spectrum
 from daskreg.maths.bayes.model import State
 from daskreg.maths.tensor import Array
 
 # Aiming a birth is cubic in the length of a slice, and long slices are hit no better for it.
-_LONGEST_AIMED_SLICE = 64
-
-
-@dataclass(frozen=True)
-class AngularGaussian:
-    """The direction of `root @ axes @ (z / sqrt(precisions))`, for standard normal z and lower `root`."""
-
-    root: Array
-    axes: Array
-    precisions: Array
-
-    @classmethod
-    def like_bingham(cls, root: Array, axes: Array, costs: Array) -> "AngularGaussian":
-        """The best envelope of exp(−½ Σ costs x²) on the sphere (Kent, Ganeiber and Mardia, 2018)."""
-        gaps, offset = costs - costs.min(), 1.0
-        for _ in range(5):  # Newton's method for Σ 1 / (gaps + offset) = 1, applied to its reciprocal.
-            shares = 1 / (gaps + offset)
-            total = shares.sum()
-            offset += total * (total - 1) / (shares @ shares)
-        return cls(root, axes, gaps + offset)
-
-    def draw(self, rng: Generator) -> Array:
-        return _unit(self.root @ (self.axes @ (rng.standard_normal(len(self.axes)) / np.sqrt(self.precisions))))
-
-    def mode(self) -> Array:
-        return _unit(self.root @ self.axes[:, self.precisions.argmin()])
-
-    def log_density(self, direction: Array) -> float:
-        """Relative to the uniform distribution on the sphere."""
-        coordinates = solve_lower(self.root, direction) @ self.axes
-        log_volume = np.log(self.precisions).sum() / 2 - np.log(self.root.diagonal()).sum()
-        return float(log_volume) - len(direction) * log(coordinates**2 @ self.precisions) / 2
+LONGEST_AIMED_SLICE = 64
 
 
 @dataclass(frozen=True)
@@ -59,7 +31,7 @@ class BirthAim:
     """An even mixture of the uniform and `aimed`, over directions that the present slices do not span."""
 
     complement: Array
-    aimed: AngularGaussian
+    aimed: Skewed
 
     def redirect(self, new_slice: Array, rng: Generator) -> Array:
         if rng.random() < 0.5:
@@ -69,7 +41,7 @@ class BirthAim:
         return redirected
 
     def log_density(self, new_slice: Array) -> float:
-        return float(np.logaddexp(0, self.aimed.log_density(_unit(new_slice @ self.complement)))) - log(2)
+        return float(np.logaddexp(0, self.aimed.log_density(unit(new_slice @ self.complement)))) - log(2)
 
 
 @dataclass(frozen=True)
@@ -94,26 +66,26 @@ class ModeTarget:
         information = self.approximation.slice_gram(slices) * (self._row_weight() / self.noise_variance)
         return add_to_diagonal(information, 1 / self.factor_variance)
 
-    def death_aim(self, slices: Array, factor: Array) -> AngularGaussian:
+    def death_aim(self, slices: Array, factor: Array) -> Skewed:
         """Favours the combinations of the factor's columns that are nearest zero, in standard errors."""
         root = cholesky(self.row_precision(slices))
         scores = factor @ root
         costs, axes = spectrum(scores.T @ self.approximation.weigh_rows(scores) / self._row_weight())
-        return AngularGaussian.like_bingham(root, axes, costs)
+        return Skewed(root, AngularGaussian.like_bingham(axes, costs))
 
     def birth_aim(self, slices: Array, factor: Array) -> BirthAim | None:
         """Favours the slices that would explain most of the residual."""
         rank, length = slices.shape
-        if not rank + 2 <= length <= _LONGEST_AIMED_SLICE:
+        if not rank + 2 <= length <= LONGEST_AIMED_SLICE:
             return None
-        complement = np.linalg.qr(slices.T, mode="complete").Q[:, rank:]
-        information = reduce(kronecker, self.approximation.columns) * (self._row_weight() / self.noise_variance)
+        free, columns = complement(slices.T), [gram.matrix for gram in self.approximation.columns]
+        information = reduce(kronecker, columns) * (self._row_weight() / self.noise_variance)
         add_to_diagonal(information, 1 / (self.factor_variance * self.core_variance * length))
-        whitened = solve_lower(cholesky(information), complement)
+        whitened = solve_lower(cholesky(information), free)
         root = cholesky(whitened.T @ whitened)  # Of the covariance left once the other slices are refitted.
-        scores = self.standard_residual(slices, factor) @ complement @ root
+        scores = self.standard_residual(slices, factor) @ free @ root
         gains, axes = spectrum(scores.T @ scores)
-        return BirthAim(complement, AngularGaussian.like_bingham(root, axes, -gains))
+        return BirthAim(free, Skewed(root, AngularGaussian.like_bingham(axes, -gains)))
 
     def standard_residual(self, slices: Array, factor: Array) -> Array:
         """The gradient of the log-likelihood in F Z, in coordinates that make its rows uncorrelated."""
@@ -152,7 +124,7 @@ def death(target: ModeTarget, slices: Array, current: Gaussian, rng: Generator) 
     return shrunk, posterior, back - aim.log_density(direction)
 
 
-def move_rank(target: ModeTarget, slices: Array, grow: bool, rank_odds: float, rng: Generator) -> tuple[Array, Array]:
+def move_slice(target: ModeTarget, slices: Array, grow: bool, rank_odds: float, rng: Generator) -> tuple[Array, Array]:
     """Accept or reject one birth or death, then draw the factor. Returns the factor and the slices."""
     current = target.factor_posterior(slices)
     proposed, posterior, log_correction = (birth if grow else death)(target, slices, current, rng)
@@ -160,8 +132,7 @@ def move_rank(target: ModeTarget, slices: Array, grow: bool, rank_odds: float, r
     log_ratio += log_correction + (log(rank_odds) if grow else -log(rank_odds))
     if -rng.exponential() >= log_ratio:
         return current.draw(rng), slices
-    rotation = _uniform_rotation(len(proposed), rng)  # Makes the place of the changed slice immaterial.
-    return posterior.draw(rng) @ rotation.T, rotation @ proposed
+    return posterior.draw(rng), proposed
 
 
 def without_direction(slices: Array, direction: Array) -> Array:
@@ -170,14 +141,3 @@ def without_direction(slices: Array, direction: Array) -> Array:
     mirror[0] += np.copysign(1.0, mirror[0])
     remaining: Array = slices[1:] - np.outer(mirror[1:], mirror @ slices / abs(mirror[0]))
     return remaining
-
-
-def _uniform_rotation(size: int, rng: Generator) -> Array:
-    orthogonal, triangle = np.linalg.qr(rng.standard_normal((size, size)))
-    rotation: Array = orthogonal * np.sign(triangle.diagonal())
-    return rotation
-
-
-def _unit(vector: Array) -> Array:
-    unit: Array = vector / sqrt(vector @ vector)
-    return unit

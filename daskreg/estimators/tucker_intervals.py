@@ -1,0 +1,119 @@
+"""Intervals and simulations from a model's predictive distribution, labeled and lazy like its predictions."""
+
+from functools import partial
+from math import prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from daskreg.engine.mapping import map_rows
+from daskreg.errors import InputError
+from daskreg.estimators.base import Estimator
+from daskreg.estimators.prediction import InputGaps, Predictor
+from daskreg.estimators.ranks import check_whole_number
+from daskreg.labels.arrays import Data, Result
+from daskreg.labels.axes import Axes
+from daskreg.maths.bayes.predictive import Predictive
+from daskreg.maths.buffers import scratch
+from daskreg.maths.tensor import Array, Shape
+
+
+class IntervalModel(Estimator):
+    """A model whose fit leaves a predictive distribution."""
+
+    predictive_: Predictive
+
+    def predict_std(self, X: Data, *, noise: bool = True, dtype: np.dtype | type = np.float64) -> Result:
+        """The standard deviation of new outputs at `X` or, without `noise`, of their mean. Lazy if `X` is."""
+        function = partial(_std, self.input_gaps(), self.predictive_, noise)
+        return self.y_layout_.wrap(*self._map(function, X, (), dtype))
+
+    def predict_interval(
+        self, X: Data, level: float = 0.95, *, noise: bool = True, dtype: np.dtype | type = np.float64
+    ) -> tuple[Result, Result]:
+        """The bounds that a new output lies between with probability `level`, each labeled like `predict`.
+
+        Without `noise` they are a credible interval for the prediction itself. Lazy if `X` is.
+        """
+        predictor = Predictor(self._fitted(), self.input_gaps())
+        function = partial(_interval, predictor, self.predictive_, _checked_level(level), noise)
+        bounds, samples = self._map(function, X, (2,), dtype)
+        lower, upper = np.moveaxis(bounds, len(samples.dims), 0)
+        return self.y_layout_.wrap(lower, samples), self.y_layout_.wrap(upper, samples)
+
+    def sample_predictive(
+        self, X: Data, draws: int = 100, random_state: int = 0, *, dtype: np.dtype | type = np.float64
+    ) -> Result:
+        """Simulated outputs at `X`, along a first dimension `draw`. Lazy if `X` is, and the same for any chunks."""
+        check_whole_number(draws, "draws", 1)
+        check_whole_number(random_state, "random_state", 0)
+        function = partial(_sample, self.input_gaps(), self.predictive_, draws, random_state)
+        values, samples = self._map(function, X, (draws,), dtype, numbered=True)
+        return self.y_layout_.wrap(np.moveaxis(values, len(samples.dims), 0), Axes.numbered("draw", draws) + samples)
+
+    def _map(
+        self, function: Any, X: Data, extra: Shape, dtype: np.dtype | type, numbered: bool = False
+    ) -> tuple[Any, Axes]:
+        x, samples = self.x_layout_.read(X)
+        arrays = [x, np.arange(prod(samples.shape)).reshape(samples.shape)][: 1 + numbered]
+        values = map_rows(
+            function,
+            arrays,
+            extra + self.y_layout_.shape,
+            sample_axes=len(samples.dims),
+            dtype=dtype,
+            row_bytes=self.predictive_.row_bytes,
+            in_place=not numbered,
+        )
+        return values, samples
+
+    def coef_interval(self, level: float = 0.95) -> tuple[Result, Result]:
+        """Credible bounds for each coefficient, labeled like `coef_`. For labeled data they are lazy."""
+        import dask.array as da
+
+        self._fitted()
+        axes, predictive = self.input_axes(), self.predictive_
+        cells = np.arange(prod(axes.shape)).reshape(axes.shape)
+        bounds: Any = map_rows(
+            partial(predictive.coefficient_interval, level=_checked_level(level)),
+            [da.from_array(cells, -1) if self.y_layout_.labeled and axes.coords is not None else cells],
+            (2, *self.y_layout_.shape),
+            sample_axes=len(axes.dims),
+            row_bytes=8 * predictive.quantile_draws * len(predictive.noise_std),
+        )
+        lower, upper = np.moveaxis(bounds, len(axes.dims), 0)
+        return self.y_layout_.wrap(lower, axes), self.y_layout_.wrap(upper, axes)
+
+    @property
+    def noise_std_(self) -> Result:
+        """The standard deviation of the noise, labeled like one sample of Y."""
+        self._fitted()
+        layout = self.y_layout_
+        return layout.wrap(self.predictive_.noise_std.reshape(layout.shape), Axes.none(layout.labeled))
+
+
+def _checked_level(level: object) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level must be a probability between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
+def _std(gaps: InputGaps, predictive: Predictive, noise: bool, x: Array, out: Array | None = None) -> Array:
+    return predictive.std(gaps(x), noise, out=out)
+
+
+def _interval(
+    predictor: Predictor, predictive: Predictive, level: float, noise: bool, x: Array, out: Array | None = None
+) -> Array:
+    shape = len(x), len(predictive.noise_std)
+    bounds = np.empty((len(x), 2, shape[1])) if out is None else out.reshape(len(x), 2, -1)
+    half_width = predictive.std(predictor.gaps(x), noise, predictive.quantile(level), scratch(shape, float))
+    centre = predictor(x, bounds[:, 1])
+    np.subtract(centre, half_width, out=bounds[:, 0])
+    centre += half_width
+    return bounds
+
+
+def _sample(gaps: InputGaps, predictive: Predictive, draws: int, seed: int, x: Array, rows: Array) -> Array:
+    return predictive.sample(gaps(x), rows, draws, seed)
