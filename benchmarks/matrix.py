@@ -34,6 +34,7 @@ from benchmarks.peers.forecaster import Lagged
 from benchmarks.peers.forecaster_on_dask import DaskLagged
 from benchmarks.peers.linear import Flattened, PlainReducedRank
 from benchmarks.peers.on_dask import DaskLinear, DaskNystrom, dask_read
+from benchmarks.peers.tucker import PlainGibbs, PlainMAP
 from benchmarks.plain import PlainHOLRR
 from daskreg.jobs.models import build_model
 from daskreg.storage.codec import Encoder
@@ -78,6 +79,7 @@ def entrants(size):
     kernel = {"Nystroem": Flattened(nystrom)} if m < samples else {"KernelRidge": Flattened(KernelRidge(kernel="rbf"))}
     # TensorLy's design matrices have a row for each sample and output, which only the tiny problem can hold.
     cp = {"TensorLy": CPRegressor(8, verbose=0)} if size == "tiny" else {}
+    sampling = {"rank": tucker, "chains": 2, "warmup": 100, "draws": 100}
     low_rank, dask_holrr = 2 * rank[0] * (p + q), {"Dask": DaskLinear(rank[0], rank[1:])}
     return {
         "HOLRR": Entrant(
@@ -108,9 +110,21 @@ def entrants(size):
             2 * m * p + low_rank,
             {"Dask": DaskNystrom(DaskLinear(rank[0], rank[1:]), m)},
         ),
-        "TuckerMAP": Entrant("tucker-map", {"rank": tucker}, cp, cross + grams, low_rank),
+        "TuckerMAP": Entrant(
+            "tucker-map",
+            {"rank": tucker},
+            {"NumPy": PlainMAP(tucker), **cp},
+            cross + grams,
+            low_rank,
+            {"Dask": PlainMAP(tucker)},
+        ),
         "BayesianTucker": Entrant(
-            "bayesian-tucker", {"rank": tucker, "chains": 2, "warmup": 100, "draws": 100}, {}, cross + grams, low_rank
+            "bayesian-tucker",
+            sampling,
+            {"NumPy": PlainGibbs(**sampling)},
+            cross + grams,
+            low_rank,
+            {"Dask": PlainGibbs(**sampling)},
         ),
         "Forecaster": Entrant(
             "forecaster",
