@@ -1,12 +1,13 @@
 """Saving and loading: one Zarr group, with a checksum for every file. docs/storage.md gives the layout."""
 
 import json
-import zlib
 from collections.abc import Callable
 from functools import cache, partial
 from os import fspath
 from typing import Any
 
+import google_crc32c
+import numpy as np
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
@@ -94,7 +95,7 @@ def _is_replaceable(filesystem: AbstractFileSystem, folder: str) -> bool:
 
 
 def _checksum(content: bytes | memoryview) -> str:
-    return f"{len(content)}:{zlib.crc32(content):08x}"
+    return f"{len(content)}:{google_crc32c.value(np.frombuffer(content, np.uint8)):08x}"
 
 
 def _description_checksum(attributes: dict[str, Json]) -> str:
