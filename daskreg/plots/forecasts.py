@@ -16,8 +16,9 @@ from daskreg.forecasting.series import LEAD, Series
 from daskreg.labels.arrays import Data
 from daskreg.labels.axes import Axes
 from daskreg.maths.tensor import Array
-from daskreg.plots import drawing
-from daskreg.plots.drawing import BLUE, Labels, Names, literal
+from daskreg.plots import drawing, picking
+from daskreg.plots.drawing import BLUE, literal
+from daskreg.plots.picking import Labels, Names
 
 
 def fan_chart(
@@ -26,7 +27,7 @@ def fan_chart(
     *,
     variables: Names = None,
     at: Labels = None,
-    levels: Sequence[float] = (0.5, 0.9),
+    levels: float | Sequence[float] = (0.5, 0.9),
     history: int | None = None,
     figure: Figure | None = None,
 ) -> Figure:
@@ -34,17 +35,19 @@ def fan_chart(
 
     `at` gives the cell's labels, as in {"lat": 0, "lon": 210}. By default it is one whose record is up to date.
     """
+    drawing.check_kind(forecaster, Forecaster)
+    levels = sorted(np.atleast_1d(levels).tolist(), reverse=True)
     results = [forecaster.forecast(data)]
-    results += [end for level in sorted(levels, reverse=True) for end in forecaster.forecast_interval(data, level)]
+    results += [end for level in levels for end in forecaster.forecast_interval(data, level)]
     series, leads = forecaster.schema_.read(data), forecaster.fit_.terms.window.leads
     layout = series.schema.targets
-    drawing.check_places(at, layout, series.members.dims)
+    picking.check_places(at, layout, series.members.dims)
     count = min(history or max(24, 4 * len(leads)), len(series))
     recent = np.asarray(series.arrays[0][-count:], float)
     leading = Axes.numbered("step", count, layout.labeled) + series.members
     observed = layout.wrap(recent if series.members.dims else recent[:, 0], leading)
-    observed = drawing.by_variable(observed, layout, ["step"], variables)
-    results = [drawing.by_variable(result, layout, [LEAD], variables) for result in results]
+    observed = picking.by_variable(observed, layout, ["step"], variables)
+    results = [picking.by_variable(result, layout, [LEAD], variables) for result in results]
 
     figure, panels = drawing.panels(len(observed), figure, (5.2, 2.9), columns=2)
     for panel, (name, past) in zip(panels, observed.items(), strict=True):
@@ -56,11 +59,11 @@ def fan_chart(
         # The fan opens from the last observation.
         mean, *ends = (np.r_[values[-len(leads) - 1], result[name].isel(where)] for result in results)
         x = x[-len(mean) :]
-        for depth, level in enumerate(sorted(levels, reverse=True)):
+        for depth, level in enumerate(levels):
             band = {"color": BLUE, "alpha": 0.18 + 0.14 * depth, "linewidth": 0, "label": f"{100 * level:g}% interval"}
             panel.fill_between(x, *ends[2 * depth : 2 * depth + 2], **band)  # type: ignore[arg-type]
         panel.plot(x, mean, ".-", color=BLUE, markevery=slice(1, None), label="forecast")
-        panel.set_title(literal(", ".join(filter(None, [name, drawing.place(past, where)]))), fontsize=10)
+        panel.set_title(literal(", ".join(filter(None, [name, picking.place(past, where)]))), fontsize=10)
         panel.set_ylabel(drawing.label(past), fontsize=9)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(f"Forecast from {show(series.times[-1])}")
@@ -69,7 +72,7 @@ def fan_chart(
 
 def _cell(past: xr.DataArray, forecast: xr.DataArray, at: Labels) -> dict[Hashable, int]:
     """`at`, completed by the middle one of the cells that have a forecast and the most recent observations."""
-    where = drawing.positions(past, at)
+    where = picking.positions(past, at)
     known = (past.notnull().sum("step") + past.notnull().isel(step=-1)) * forecast.notnull().any(LEAD)
     known = known.isel(where).compute()
     best = np.argwhere((known == known.max()).to_numpy())
@@ -107,12 +110,13 @@ def forecast_patterns(
 
     A field of one dimension is shown at every lead.
     """
-    layout = forecaster.schema_.targets
-    drawing.check_places(at, layout)
-    fields = drawing.by_variable(forecaster.patterns_, layout, ["component", LEAD], variables)
+    drawing.check_kind(forecaster, Forecaster)
+    patterns, layout = forecaster.patterns_, forecaster.schema_.targets
+    picking.check_places(at, layout)
+    fields = picking.by_variable(patterns, layout, ["component", LEAD], variables)
     components = min(components, *[field.sizes["component"] for field in fields.values()])
     maps = [
-        (f"{name}, component {number + 1}", *drawing.at_lead(field.isel(component=number, drop=True), lead, at, name))
+        (f"{name}, component {number + 1}", *picking.at_lead(field.isel(component=number, drop=True), lead, at, name))
         for name, field in fields.items()
         for number in range(components)
     ]

@@ -16,9 +16,11 @@ from daskreg.forecasting.clock import show
 from daskreg.forecasting.forecaster import Forecaster
 from daskreg.forecasting.results import Backtest
 from daskreg.labels.arrays import Data
+from daskreg.plots.drawing import check_kind
 from daskreg.plots.forecasts import fan_chart, forecast_patterns
 from daskreg.plots.models import cv_surface, rank_posterior, traces
 from daskreg.plots.skill import skill_by_lead, skill_map
+from daskreg.storage.outputs import check_output
 from daskreg.storage.replacing import Location, locate, replacing
 
 # Pictures show this many variables, and the table all.
@@ -51,6 +53,8 @@ def write_report(
 
     That forecast is `forecaster`'s, which is best fitted to all the data. By default it is the backtest's last fit.
     """
+    check_kind(result, Backtest)
+    check_output(path, overwrite=True, suffixes=(".html",))
     forecaster = forecaster or result.forecasters[-1]
     schema, summary = forecaster.schema_, result.summary()
     shown, horizon = schema.target_names[:_MOST_VARIABLES], forecaster.fit_.terms.window.horizon

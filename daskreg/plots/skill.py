@@ -6,8 +6,9 @@ from matplotlib.ticker import MaxNLocator
 from daskreg.estimators.ranks import check_choice
 from daskreg.forecasting.results import IN_DATA_UNITS, METRICS, SYSTEMS, Backtest
 from daskreg.forecasting.series import LEAD
-from daskreg.plots import drawing
-from daskreg.plots.drawing import BLUE, GREY, Labels, Names, literal
+from daskreg.plots import drawing, picking
+from daskreg.plots.drawing import BLUE, GREY, literal
+from daskreg.plots.picking import Labels, Names
 
 _STYLES = [(BLUE, "o-", 2.2), (GREY, "--", 1.2), ("#009e73", ":", 1.6), ("#d55e00", "s-", 1.2)]
 
@@ -16,9 +17,10 @@ def skill_by_lead(
     result: Backtest, metric: str = "rmse", *, variables: Names = None, figure: Figure | None = None
 ) -> Figure:
     """One of "rmse", "mae", "acc", "crps", "coverage" and "skill" against lead, for each variable and system."""
+    drawing.check_kind(result, Backtest)
     check_choice(metric, "metric", list(METRICS))
     scores = result.scores[metric]
-    names = drawing.wanted(variables, scores["variable"].to_numpy().tolist())
+    names = picking.wanted(variables, scores["variable"].to_numpy().tolist())
     figure, panels = drawing.panels(len(names), figure, (3.7, 2.7))
     for panel, name in zip(panels, names, strict=True):
         own = scores.sel(variable=name)
@@ -51,12 +53,13 @@ def skill_map(
 
     `at` gives labels along the dimensions that a map has no room for, as in {"level": 500}.
     """
+    drawing.check_kind(result, Backtest)
     check_choice(system, "system", SYSTEMS)
     layout = result.forecasters[0].schema_.targets
-    drawing.check_places(at, layout)
-    fields = drawing.by_variable(result.by_cell(metric), layout, ["system", LEAD], variables)
+    picking.check_places(at, layout)
+    fields = picking.by_variable(result.by_cell(metric), layout, ["system", LEAD], variables)
     maps = {
-        name: drawing.at_lead(field.isel(system=SYSTEMS.index(system), drop=True), lead, at, name)
+        name: picking.at_lead(field.isel(system=SYSTEMS.index(system), drop=True), lead, at, name)
         for name, field in fields.items()
     }
     figure, panels = drawing.panels(len(maps), figure, drawing.map_size(field for field, _ in maps.values()))

@@ -102,6 +102,26 @@ def test_pictures_of_chains(data):
     assert len(drawn(plots.factor_patterns, model)) == 2
 
 
+def test_at_one_ridge_the_error_is_a_line_along_each_rank(data):
+    model = dr.HOLRR(ridge=1.0).fit(data[:, 1], data[:, 2], "time")
+    for panel, rank in zip(drawn(plots.cv_surface, model), model.rank_, strict=True):
+        line, star = panel.lines
+        assert star.get_xdata()[0] == rank
+        assert line.get_ydata().min() == pytest.approx(model.cv_results_.best_mse.item())
+
+
+def test_a_single_lead_still_fills_its_panel(data):
+    panel, _ = drawn(plots.skill_map, dr.backtest(dr.Forecaster(dr.Ridge(5.0), 1, 1), data[:, 1], origins=1))
+    assert np.ptp(panel.collections[0].get_coordinates(), (0, 1)).min() >= 1
+
+
+def test_modes_that_are_left_whole_have_no_panel(data):
+    panels = drawn(plots.factor_patterns, dr.ReducedRank(2, 1.0).fit(data[:, 1], data, "time"))
+    assert [panel.get_title() for panel in panels] == ["input factor"]
+    with pytest.raises(InputError, match="this Ridge has none"):
+        drawn(plots.factor_patterns, dr.Ridge(1.0).fit(data[:, 1], data, "time"))
+
+
 def test_without_a_figure_pyplot_gets_one(result):
     figure = plots.skill_by_lead(result)
     assert plt.gcf() is figure and figure.get_figwidth() > 4
@@ -117,8 +137,39 @@ def test_mistakes_are_named(data, result):
     ]:
         with pytest.raises(InputError, match=message):
             drawn(plot, result, **settings)
-    with pytest.raises(InputError, match="posterior_"):
-        drawn(plots.traces, result.forecasters[0])
+    forecaster = result.forecasters[0]
+    for plot, arguments, message in [
+        (plots.traces, [forecaster], "posterior_"),
+        (plots.cv_surface, [result], "needs a fitted model"),
+        (plots.skill_by_lead, [forecaster], "A Backtest is needed"),
+        (plots.fan_chart, [data, forecaster], "A Forecaster is needed"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            drawn(plot, *arguments)
+
+
+def test_a_report_never_replaces_a_folder(result, tmp_path):
+    for name in ("reports", "reports.html"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "kept").touch()
+        with pytest.raises(dr.DaskregError):
+            plots.write_report(tmp_path / name, result)
+        assert (tmp_path / name / "kept").exists()
+
+
+def test_a_place_is_found_round_the_globe_and_on_a_curvilinear_grid(data, result):
+    [panel] = drawn(plots.fan_chart, result.forecasters[0], data, at={"lat": 11, "lon": -349}, levels=0.8)
+    assert panel.get_title() == "heat, lat 10, lon 10" and len(panel.collections) == 1
+    bent = curvilinear(data)
+    [panel] = drawn(plots.fan_chart, dr.Forecaster(lags=1, horizon=1).fit(bent), bent, at={"TLAT": 12, "TLONG": 9})
+    assert panel.get_title() == "heat, TLAT 12.22, TLONG 10"
+    np.testing.assert_array_equal(panel.lines[0].get_ydata()[:24], data[-24:, 1, 2])
+
+
+def test_a_region_across_the_date_line_is_one_piece(data):
+    pacific = data.assign_coords(lon=[-175, -165, 165, 175])
+    panel, _ = drawn(plots.skill_map, dr.backtest(dr.Forecaster(dr.Ridge(5.0), 1, 1), pacific, origins=1))
+    assert panel.get_xlim() == (160, 200)
 
 
 class Tags(HTMLParser):
