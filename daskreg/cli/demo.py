@@ -27,7 +27,7 @@ def demo(
     """Simulate a climate, fit it on a local cluster beside ridge regression, forecast it, and write a report."""
     from daskreg.jobs.cluster_settings import ClusterSettings
     from daskreg.jobs.clusters import cluster_for
-    from daskreg.jobs.predictions import with_bounds
+    from daskreg.jobs.predictions import write_predictions
     from daskreg.jobs.simulation import simulate_climate
     from daskreg.storage.datasets import open_data
     from daskreg.storage.outputs import check_output, write_data
@@ -51,8 +51,7 @@ def demo(
             "ridge": ridge.predict(test.sst).compute(),
         }
         forecaster = daskreg.Forecaster(targets="temperature").fit(data)
-        bounds = forecaster.forecast_interval(data, 0.9)
-        write_data(with_bounds(forecaster.forecast(data), bounds), outlook, overwrite)
+        write_predictions(forecaster, data, outlook, interval=0.9, overwrite=overwrite)
         result = daskreg.backtest(forecaster, data, origins=2, start=train.time[-1].to_numpy()[()])
         daskreg.plots.write_report(page, result, data, forecaster, title="Forecasts of a simulated climate")
     _draw(truth, predictions, picture)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from daskreg.errors import InputError
 from daskreg.jobs.predictions import input_layouts
-from daskreg.jobs.training import DataSettings, Texts, as_list
+from daskreg.jobs.training import DataSettings, Texts, as_list, as_names
 from daskreg.labels.arrays import Labeled
 from daskreg.labels.layout import Layout
 from daskreg.labels.selection import select_labels, selected_dim
@@ -38,7 +38,7 @@ class Fitted:
     ) -> xr.Dataset:
         """`variables` are the file's names for the fitted ones, where those differ."""
         samples = self.layouts[0].sample_dims
-        data = self.cut(open_data(paths, as_list(variables) or self.variables, as_list(select), samples, table))
+        data = self.cut(open_data(paths, as_names(variables) or self.variables, as_list(select), samples, table))
         assert isinstance(data, xr.Dataset)
         return data
 

@@ -84,9 +84,9 @@ def read_job(path: Path) -> Job:
         raise StorageError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except ValidationError as error:
         raise InputError("\n  ".join([f"{path} cannot be run.", *_complaints(error)])) from None
-    job = _with_paths(job, path.absolute().parent)
     if problems := list(_problems(job)):
         raise InputError("\n  ".join([f"{path} cannot be run.", *problems]))
+    job = _with_paths(job, path.absolute().parent)
     if job.outage is not None:
         read_duration(job.outage, "outage")
     inputs = [job.predict.model, *as_list(job.predict.x)]
@@ -132,21 +132,35 @@ def _problems(job: Job) -> Iterator[str]:
         elif not predict.x:
             yield "predict.x: it must be given, as there is no data table."
     else:
+        if not job.data.x:
+            yield "data.x: it must be given."
         if not output.model:
             yield "output.model: it must say where to save the model."
         if predict.model:
             yield "predict.model: a job that has a data table predicts from the model that it fits."
         if job.forecaster is not None:
+            if "model" in job.forecaster:
+                yield "forecaster.model: the forecaster's model is described by the model table."
             for entry in fields(DataSettings):
                 if entry.name not in _FOR_FORECASTS and getattr(job.data, entry.name) != entry.default:
                     yield f"data.{entry.name}: a forecaster takes only {', '.join(_FOR_FORECASTS)}."
     if not output.predictions and predict != PredictSettings():
         yield "output.predictions: it must say where to write what the predict table asks for."
-    known = list(inspect.signature(read_table).parameters)[1:]
-    for table, settings in (("data", job.data.table if job.data else {}), ("predict", predict.table)):
-        yield from (
-            f"{table}.table.{n}: there is no such key. {_choices(n, known)}" for n in settings if n not in known
-        )
+    yield from _table_problems("data", job.data.table if job.data else {})
+    yield from _table_problems("predict", predict.table)
+
+
+def _table_problems(table: str, settings: Mapping[str, Any]) -> Iterator[str]:
+    known = {name: entry.annotation for name, entry in inspect.signature(read_table).parameters.items()}
+    del known["path"]
+    for name, value in settings.items():
+        if name not in known:
+            yield f"{table}.table.{name}: there is no such key. {_choices(name, list(known))}"
+            continue
+        try:
+            TypeAdapter(known[name]).validate_python(value, strict=True)
+        except ValidationError:
+            yield f"{table}.table.{name}: it must be a text."
 
 
 def _with_paths(job: Job, folder: Path) -> Job:

@@ -44,16 +44,16 @@ def build(kind: Any, name: str, settings: Mapping[str, Any]) -> Any:
 
 
 def from_toml(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Constructor arguments from a job file's table, where "2:8" is a range and `prior` is a table too."""
+    """Constructor arguments from a job file's table, where "2:8" and "16,8" mean what they do as options."""
 
     def read(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {name: read(entry) for name, entry in value.items()}
         if isinstance(value, list):
             return tuple(map(read, value))
-        return _parse_value(value) if isinstance(value, str) and _RANGE.fullmatch(value) else value
+        return parse_setting(value) if isinstance(value, str) and ("," in value or _RANGE.fullmatch(value)) else value
 
-    settings: dict[str, Any] = read(table)
+    settings = {name: value if name == "checkpoint" else read(value) for name, value in table.items()}
     if isinstance(settings.get("prior"), Mapping):
         settings["prior"] = build(daskreg.Prior, "prior", settings["prior"])
     return settings

@@ -20,6 +20,11 @@ def as_list(texts: Texts) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 
 
+def as_names(texts: Texts) -> list[str]:
+    """One text may hold several names, with commas between them."""
+    return [name.strip() for name in texts.split(",")] if isinstance(texts, str) else list(texts)
+
+
 @dataclass(frozen=True)
 class DataSettings:
     """Where X and Y are and which parts to take. Y is with X unless `y` is given; `table` is for `read_table`."""
@@ -42,19 +47,19 @@ class DataSettings:
     def open(self) -> "Training":
         weights = {name: getattr(self, name) for name in _WEIGHTS}
         x, y = open_pair(
-            Source(tuple(as_list(self.x)), as_list(self.x_var), as_list(self.x_select)),
-            Source(tuple(as_list(self.y or self.x)), as_list(self.y_var), as_list(self.y_select)),
+            Source(tuple(as_list(self.x)), as_names(self.x_var), as_list(self.x_select)),
+            Source(tuple(as_list(self.y or self.x)), as_names(self.y_var), as_list(self.y_select)),
             as_list(self.select),
-            as_list(self.sample_dim),
+            as_names(self.sample_dim),
             _stored(*weights.values()),
             self.table,
         )
-        x, y = align_samples(x, y, self.align, as_list(self.sample_dim))
-        return Training(self, {"X": x, "Y": y}, {"sample_dim": as_list(self.sample_dim) or None, **weights})
+        x, y = align_samples(x, y, self.align, as_names(self.sample_dim))
+        return Training(self, {"X": x, "Y": y}, {"sample_dim": as_names(self.sample_dim) or None, **weights})
 
     def open_series(self, forecaster: Any) -> "Training":
         """For a forecaster, whose X and Y are one series."""
-        variables, weights = as_list(self.x_var), _stored(self.cell_weight)
+        variables, weights = as_names(self.x_var), _stored(self.cell_weight)
         samples = list(filter(None, [forecaster.time_dim, forecaster.member_dim]))
         data = open_data(self.x, () if weights else variables, as_list(self.select), samples, self.table)
         data = select_variables(data.set_coords([name for name in weights if name in data]), variables)

@@ -69,6 +69,14 @@ def test_netcdf_files_are_known_again(job, fields, tmp_path):
     assert [states(dr.run_job(path)) for _ in range(2)] == [["written"] * 2, ["up to date"] * 2]
 
 
+def test_keys_take_the_texts_that_options_take(job, tmp_path):
+    changes = '"pressure"', '"pressure, temperature"', RANK, 'rank = "3,<=1,2"'
+    dr.run_job(job(*changes, "[model]", 'x_select = "site=a,b"\n[model]', more='[predict]\nx = ["data.zarr"]'))
+    model = dr.load(tmp_path / "model.zarr")
+    assert model.rank_ == (3, 1, 2) and model.variables_["X"] == ("pressure", "temperature")
+    assert xr.open_zarr(tmp_path / "predictions.zarr").temperature.shape == (60, 4, 3)
+
+
 def test_a_failed_save_keeps_the_pass(job, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(dr.HOLRR, "save", lambda *_: 1 / 0)
@@ -87,6 +95,9 @@ def test_a_failed_save_keeps_the_pass(job, monkeypatch, capsys):
         ('"pressure"', "3", r"data\.x_var: it must be a text, or a list"),
         ('"pressure"', '"wind"', "data: .*wind"),
         ("[model]", "table = {key = 'a'}\n[model]", r"data\.table\.key: .* keys\?"),
+        ("[model]", "table = {encoding = 8}\n[model]", r"data\.table\.encoding: it must be a text"),
+        ('"data.zarr"', "[]", r"data\.x: it must be given"),
+        ("[output]", "[forecaster]\nmodel = 'ridge'\n[output]", r"forecaster\.model: .* the model table"),
         ("data.zarr", "absent.zarr", "data: .*absent.zarr does not exist"),
         ("data.zarr", "unknown://name:password@host/a.zarr", r"data: Cannot use unknown://\*\*\*@host"),
         (RANK, "rank = [3, 9, 2]", "model: .*lat"),
