@@ -15,6 +15,7 @@ from daskreg.forecasting.training import Training
 from daskreg.forecasting.trials import Trial
 from daskreg.maths.blending import blend
 from daskreg.maths.cycle import Seasons
+from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.tensor import Array
 
 _PRIOR_WEIGHTS = np.array([0.5, 0.5, 0.25])
@@ -32,6 +33,7 @@ class Fit:
     seasons: Seasons
 
 
+@direct_broadcasts()
 def calibrate(training: Training) -> tuple[Fit, Estimator | None]:
     """Fit every term to the whole record, and weigh it by how it did out of sample."""
     record, recipe = training.record, training.recipe

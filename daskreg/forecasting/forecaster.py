@@ -163,8 +163,9 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         origins = np.array([len(series) - 1]) if last else complete_origins(series.steps, window.inputs)
         if not len(origins) or not len(series) or series.steps[-1] - series.steps[0] + 1 < window.lags[-1]:
             raise InputError(f"A forecast reads the lags {window.lags}, and no time in the data has them all.")
-        values = predict(fit, series, origins, self._missing() == "raise", dtype, level)
-        results = series.label([values] if level is None else [values[:, :, 0], values[:, :, 1]], origins, window)
+        if np.dtype(dtype).kind != "f":
+            raise InputError(f"dtype must be a floating-point type, such as np.float32, not {np.dtype(dtype)}.")
+        results = series.label(predict(fit, series, origins, self._missing() == "raise", dtype, level), origins, window)
         if not last:
             return results
         return [result.isel({INIT: 0}) if self.schema_.targets.labeled else result[0] for result in results]

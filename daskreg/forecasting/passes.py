@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from operator import add
 from typing import TypeVar
@@ -16,7 +16,7 @@ from daskreg.forecasting.series import Series, flat_cells
 from daskreg.maths.accumulator import zero_cells
 from daskreg.maths.buffers import scratch
 from daskreg.maths.cycle import Cycle, CycleMoments
-from daskreg.maths.lagged import Pairs, Window, column_tiles, rows_at, squared_changes
+from daskreg.maths.lagged import Pairs, Window, as_slice, column_tiles, rows_at, squared_changes
 from daskreg.maths.tensor import Array, Shape
 
 Total = TypeVar("Total", CycleMoments, Array)
@@ -43,10 +43,14 @@ class Kept:
     rows: Array
     pieces: list[Array]
 
+    @cached_property
+    def _values(self) -> Array:
+        self.pieces[:] = [np.concatenate(self.pieces)]  # so that they are held only once
+        return self.pieces[0]
+
     def at(self, rows: Array) -> Array:
-        """A copy of some of them."""
-        values = np.concatenate(self.pieces)
-        return values if len(rows) == len(self.rows) else values[rows_at(self.rows, rows)]
+        """Some of them, for reading only."""
+        return self._values[as_slice(rows_at(self.rows, rows))]
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class _Surveyor:
                 for wanted in (self.sample, self.windows)
             )
             survey.sample.pieces.append(values[sample])
-            survey.windows.pieces.append(values[np.ix_(windows, np.arange(values.shape[1]), self.probes)])
+            survey.windows.pieces.append(values[as_slice(windows)].take(self.probes, 2))
         return survey
 
     def merge(self, parts: Sequence[Survey]) -> Survey:

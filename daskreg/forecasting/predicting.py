@@ -1,20 +1,18 @@
 """Forecasts from chosen origins of a series: at once from NumPy data, lazily from Dask data."""
 
 from dataclasses import dataclass
-from itertools import pairwise
-from math import prod
+from functools import partial
 
 import numpy as np
 
-from daskreg.engine.mapping import map_rows
-from daskreg.engine.segments import AnyArray
+from daskreg.engine.segments import AnyArray, plain
+from daskreg.engine.threads import thread_map
 from daskreg.forecasting.calibration import Fit
 from daskreg.forecasting.series import Schema, Series
-from daskreg.forecasting.windows import WindowReader, Windows, window_arrays
+from daskreg.forecasting.windows import Stretch, Tile
+from daskreg.maths.buffers import scratch
 from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.tensor import Array
-
-_TILE, _FEWEST_ROWS = 1 << 19, 16
 
 
 @dataclass(frozen=True)
@@ -23,40 +21,51 @@ class _Predictor:
 
     fit: Fit
     schema: Schema
-    read: WindowReader
     strict: bool
     ends: Array | None
+    has_members: bool
+    dtype: np.dtype
 
-    def __call__(self, *blocks: Array, out: Array | None = None) -> Array:
-        """Works in tiles that stay in cache."""
-        shape = self.fit.terms.persistence.shape[1:] if self.ends is None else self.ends.shape
-        out = np.empty((len(blocks[0]), prod(shape))) if out is None else out
-        tiles = -(-len(out) // max(_FEWEST_ROWS, _TILE // prod(shape[-2:])))
-        with direct_broadcasts():
-            for start, stop in pairwise(len(out) * tile // tiles for tile in range(tiles + 1)):
-                self._fill(out[start:stop].reshape(-1, *shape), self.read(*[block[start:stop] for block in blocks]))
-        return out
+    def __call__(self, stretch: Stretch, on_threads: bool = False) -> list[Array]:
+        _, leads, cells = self.fit.terms.persistence.shape
+        shape = len(stretch.origins), stretch.arrays[0].shape[1], leads
+        allocate = np.empty if on_threads else scratch
+        results = [allocate((*shape, cells), self.dtype) for _ in range(1 if self.ends is None else 2)]
+        tiles = stretch.tiles(max(leads * cells, len(self.schema.variable)))
+        list((thread_map if on_threads else map)(partial(self._fill, results, stretch), tiles))
+        results = [result.reshape(*shape, *self.schema.targets.shape) for result in results]
+        return [result.swapaxes(1, 2) if self.has_members else result[:, 0] for result in results]
 
-    def _fill(self, out: Array, recent: Windows) -> None:
-        terms = self.fit.terms
+    @direct_broadcasts()
+    def _fill(self, results: list[Array], stretch: Stretch, tile: Tile) -> None:
+        terms, outs = self.fit.terms, [result[tile].reshape(-1, *result.shape[2:]) for result in results]
+        windows = stretch.windows(terms.window.inputs, np.dtype(np.float64), tile)
         if self.strict:
-            recent.check_complete(terms.masked, self.schema)
-        history = terms.history(recent.steps, recent.values)
-        forecast = terms.climate(history.steps, out.dtype, out if self.ends is None else None)
-        forecast += terms.anomaly(history)
-        forecast[~self.fit.seasons.cover(history.steps[:, None] + terms.window.leads)] = np.nan
+            windows.check_complete(terms.masked, self.schema)
+        history = terms.history(windows, terms.anomalies(windows))
+        anomaly, steps = terms.anomaly(history), history.steps[:, None] + terms.window.leads
+        anomaly[~self.fit.seasons.cover(steps)] = np.nan
+        climate = terms.cycle.evaluate(terms.coefficients[:, : anomaly.shape[2]], steps, anomaly.dtype)
+        forecast = np.add(climate, anomaly, out=outs[0] if self.ends is None else anomaly)
         if self.ends is not None:
-            np.multiply(self.fit.spread.size(terms, history)[:, None], self.ends, out=out)
-            out += forecast[:, None]
+            size = self.fit.spread.size(terms, history)
+            for out, end in zip(outs, self.ends, strict=True):
+                np.add(np.multiply(size, end, out=out), forecast, out=out)
 
 
 def predict(
     fit: Fit, series: Series, origins: Array, strict: bool, dtype: np.dtype | type, level: float | None = None
-) -> AnyArray:
-    """(origins, members, leads, *cells). With a `level`, the two ends of the interval come before the leads."""
-    window, schema = fit.terms.window, series.schema
-    shape = (*[2] * (level is not None), window.horizon, *schema.targets.shape)
-    row_bytes = 8 * (prod(shape) + len(window.lags) * len(schema.variable))
-    arrays, read = window_arrays(series, origins, window.inputs, np.dtype(np.float64), row_bytes)
-    predictor = _Predictor(fit, schema, read, strict, None if level is None else fit.spread.ends(level))
-    return map_rows(predictor, arrays, shape, sample_axes=2, dtype=dtype, row_bytes=row_bytes, in_place=True)
+) -> list[AnyArray]:
+    """The forecast or, with a `level`, both ends of its interval: (origins, leads, any members, *cells)."""
+    window, schema, members = fit.terms.window, series.schema, series.members.shape
+    ends = None if level is None else fit.spread.ends(level)
+    predictor = _Predictor(fit, schema, strict, ends, bool(members), np.dtype(dtype))
+    if not series.lazy:
+        return [*predictor(Stretch(series.steps, list(map(plain, series.arrays)), series.steps[origins]), True)]
+
+    from daskreg.forecasting.lazy import LazyStretches
+
+    count, shape = 1 if ends is None else 2, (window.horizon, *members, *schema.targets.shape)
+    row_bytes = 8 * max(count * window.horizon * schema.target_cells, len(schema.variable))
+    stretches = LazyStretches(series, origins, window.inputs, row_bytes)
+    return [*stretches.map(predictor, count, shape, 2 if members else None, dtype)]

@@ -11,10 +11,11 @@ from daskreg.forecasting.tensor_term import FittedModel
 from daskreg.forecasting.terms import Terms
 from daskreg.forecasting.training import Memory, Training
 from daskreg.forecasting.trials import Trial
+from daskreg.maths.buffers import scratch
 from daskreg.maths.cycle import CycleMoments, fit_cycle
 from daskreg.maths.lagged import Window
 from daskreg.maths.persistence import explained_share
-from daskreg.maths.scores import ErrorShape, response_to_unrest
+from daskreg.maths.scores import ErrorShape, count_true, response_to_unrest
 from daskreg.maths.smoothing import choose_smoothing
 from daskreg.maths.tensor import Array
 
@@ -43,9 +44,12 @@ def fit_spread(
 
     left = np.ones_like(expected) if fitted is None else _left_by_model(fitted, weights[-1], expected)
     priors = np.array([_expected(window, trial.memory)[0] * left[:, probes] for trial in trials])
-    probed = replace(spread, growth=growth[:, probes], sizes=Sizes(sizes.mean[probes], sizes.season[:, probes]))
-    errors = [trial.errors(weights[..., probes]) / probed.widening(terms, trial.history) for trial in trials]
-    sums, counts = np.array([abs(error).sum(0) for error in errors]), np.array([trial.seen.sum(0) for trial in trials])
+    probed = replace(spread, growth=growth[:, probes], sizes=Sizes(sizes.mean[probes], sizes.season.take(probes, 1)))
+    errors = [trial.errors(weights.take(probes, 2)) for trial in trials]
+    for error, trial in zip(errors, trials, strict=True):
+        error /= probed.widening(terms, trial.history)
+    sums = np.array([np.abs(error, out=scratch(error.shape, error.dtype)).sum(0) for error in errors])
+    counts = np.array([count_true(trial.seen) for trial in trials])
     membership = np.eye(variable.max() + 1)[variable[probes]]
     made, foreseen = sums.sum(0) @ membership, (counts * priors).sum(0) @ membership
     ratio = np.divide(made, foreseen, out=np.full_like(made, np.sqrt(2 / np.pi)), where=made * foreseen > 0)

@@ -150,10 +150,9 @@ class Series:
         return ", ".join(filter(None, [f"{self.schema.time_dim}={show(self.times[row])}", self.schema.describe(cell)]))
 
     def label(self, results: Sequence[AnyArray], origins: Array, window: Window) -> list[Result]:
-        """Each of the (origins, members, leads, *cells) `results` as (init, lead, members, *cells)."""
-        results = [values.swapaxes(1, 2) if self.members.dims else values[:, 0] for values in results]
+        """Forecasts from `origins`, under the dimensions (init, lead, any members, *cells)."""
         if self.members.coords is None:
-            return results
+            return list(results)
         valid = self.schema.clock.stamps(self.steps[origins, None] + window.leads, self.steps, self.times)
         coords = {
             INIT: (INIT, self.times[origins], {"standard_name": "forecast_reference_time"}),

@@ -24,13 +24,13 @@ class Sizes:
 
     def at(self, terms: Terms, steps: Array, dtype: np.dtype) -> Array:
         distinct, places = distinct_steps(steps)
-        return take_rows(terms.cycle.evaluate(self.season, distinct, dtype).clip(_QUIETEST_SEASON, np.inf), places)
+        size = terms.cycle.design(distinct).astype(dtype, copy=False) @ self.season.astype(dtype, copy=False)
+        return take_rows(size.clip(_QUIETEST_SEASON, np.inf, out=size), places)
 
     def unrest(self, terms: Terms, history: History) -> Array:
         """By what share the latest anomalies are larger than is usual for their season, as (n, 1, cells)."""
-        recent, varies = history.anomalies[..., : len(self.mean)], self.mean > 0
-        sizes = np.abs(recent, out=scratch(recent.shape, recent.dtype))
-        unrest = np.ones((1, sizes.shape[1]), sizes.dtype) @ sizes
+        recent, varies = take_rows(abs(history.rows[:, : len(self.mean)]), history.places), self.mean > 0
+        unrest = recent.sum(1, keepdims=True)
         unrest *= (varies / np.where(varies, self.mean * recent.shape[1], 1)).astype(recent.dtype)
         unrest /= self.at(terms, history.steps[:, None], recent.dtype)
         unrest -= varies.astype(recent.dtype)
@@ -67,31 +67,30 @@ class Spread:
 
     def size(self, terms: Terms, history: History) -> Array:
         """The scale of each error, which broadcasts to (n, leads, cells)."""
-        size = self.scale[None].astype(history.anomalies.dtype)
+        dtype = history.rows.dtype
+        size = self.scale[None].astype(dtype)
         if self.predictive is not None and terms.tensor is not None:
             size = np.sqrt(size**2 + self._posterior_variance(terms.tensor, history))
         if self.sizes is None:
             return size
+        out = scratch((len(history.steps), *self.scale.shape), dtype)
         if self.response is not None:
-            unrest = self.sizes.unrest(terms, history)
-            out = scratch((len(unrest), *self.response.shape), size.dtype)
-            size = np.add(np.multiply(unrest, size * self.response.astype(size.dtype), out=out), size, out=out)
-        factor = self.widening(terms, history)
-        factor *= size
-        return factor
+            np.multiply(self.sizes.unrest(terms, history), size * self.response.astype(dtype), out=out)
+            size = np.add(out, size, out=out)
+        return np.asarray(np.multiply(size, self.widening(terms, history), out=out))
 
     def widening(self, terms: Terms, history: History) -> Array:
         """What the season, and gaps in the latest observations, multiply the scale by."""
         assert self.sizes is not None and self.growth is not None
-        factor = self.sizes.at(terms, history.steps[:, None] + terms.window.leads, history.anomalies.dtype)
+        factor = self.sizes.at(terms, history.steps[:, None] + terms.window.leads, history.rows.dtype)
         if history.unknown is not None:
-            forecasts, cells = np.nonzero(history.unknown[:, : self.growth.shape[1]])
+            factor, (forecasts, cells) = factor.copy(), np.nonzero(history.unknown[:, : self.growth.shape[1]])
             factor[forecasts, :, cells] *= np.sqrt(1 + history.unknown[forecasts, cells, None] * self.growth.T[cells])
         return factor
 
     def _posterior_variance(self, tensor: TensorTerm, history: History) -> Array:
         squares = tensor.compression.patterns**2
-        variance = np.nan_to_num(self.predictive.std(tensor.inputs(history.anomalies))) ** 2
+        variance = np.nan_to_num(self.predictive.std(tensor.inputs(history))) ** 2
         return np.asarray(variance.reshape(len(variance), -1, len(squares)) @ squares)
 
     def ends(self, level: float) -> Array:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from daskreg.forecasting.compression import Compression
+from daskreg.forecasting.windows import Windows
 from daskreg.maths.accumulator import zero_cells
 from daskreg.maths.buffers import scratch
 from daskreg.maths.cycle import Cycle
-from daskreg.maths.lagged import Window
+from daskreg.maths.lagged import Window, take_rows
 from daskreg.maths.persistence import fill_gaps, persist
 from daskreg.maths.regression import Regression
 from daskreg.maths.tensor import Array
@@ -18,14 +19,21 @@ _MOST_PATTERNS = 16
 
 
 class History(NamedTuple):
-    """What n forecasts start from: the `steps` of their origins, and the (n, lags, cells) anomalies, gaps filled.
+    """What n forecasts start from: the `steps` of their origins, and the (n, lags) `places` of their lags among some
+    `rows` of anomalies, gaps filled. Overlapping forecasts share their rows, and so any work on those.
 
     `unknown` is the (n, cells) share of the newest anomaly's variance that a gap hides, if there is one.
     """
 
     steps: Array
-    anomalies: Array
+    rows: Array
+    places: Array
     unknown: Array | None
+
+    @property
+    def anomalies(self) -> Array:
+        """(n, lags, cells)."""
+        return take_rows(self.rows, self.places)
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,11 @@ class TensorTerm:
     regression: Regression
     weight: Array
 
-    def inputs(self, anomalies: Array) -> Array:
-        features = anomalies.reshape(-1, anomalies.shape[2]) @ self.compression.projection
-        return np.asarray(features.reshape(len(anomalies), -1))
+    def inputs(self, history: History) -> Array:
+        return np.asarray((history.rows @ self.compression.projection)[history.places].reshape(len(history.steps), -1))
 
-    def __call__(self, anomalies: Array) -> Array:
-        features = self.regression.predict(self.inputs(anomalies)).astype(anomalies.dtype, copy=False)
+    def __call__(self, history: History) -> Array:
+        features = self.regression.predict(self.inputs(history)).astype(history.rows.dtype, copy=False)
         if self.weight.shape[1] == 1:  # the features are fewer than the cells
             return self._cells(features.reshape(len(features), len(self.weight), -1) * self.weight)
         cells = self._cells(features)
@@ -88,22 +95,34 @@ class Terms:
     def masked(self) -> Array:
         return np.asarray(np.isnan(self.coefficients[0]))
 
-    def history(self, steps: Array, recent: Array) -> History:
-        """From the (n, lags, cells) values at the lags of each origin."""
-        anomalies = self.cycle.evaluate(self.coefficients, steps[:, None] + self.window.inputs, recent.dtype)
-        np.subtract(recent, anomalies, out=anomalies)
-        if (masked := self.masked).any():
-            zero_cells(anomalies, masked)
-        return History(steps, anomalies, fill_gaps(self.window, self.correlation, anomalies))
+    def anomalies(self, windows: Windows) -> Array:
+        """Each of the rows less its cycle and trend, as (rows × members, cells)."""
+        values, count = windows.values, len(windows.steps)
+        anomalies = scratch(values.shape, values.dtype)
+        climate = self.cycle.evaluate(self.coefficients, windows.steps, values.dtype)
+        np.subtract(values[:count], climate[:, None], out=anomalies[:count])
+        anomalies[count:] = np.nan
+        return anomalies.reshape(-1, values.shape[2])
 
-    def climate(self, steps: Array, dtype: np.dtype, out: Array | None = None) -> Array:
-        """The cycle and trend at the leads of each origin, (n, leads, target cells)."""
-        coefficients = self.coefficients[:, : self.persistence.shape[2]]
-        return self.cycle.evaluate(coefficients, steps[:, None] + self.window.leads, dtype, out)
+    def observed(self, windows: Windows, anomalies: Array) -> Array:
+        """The `anomalies` of the targets at the leads, (n, leads, target cells)."""
+        return take_rows(anomalies, windows.places[:, len(self.window.lags) :])[..., : self.persistence.shape[2]]
+
+    def history(self, windows: Windows, anomalies: Array) -> History:
+        places = windows.places[:, : len(self.window.lags)]
+        if (masked := self.masked).any():
+            zero_cells(anomalies := anomalies.copy(), masked)
+        if np.isfinite(anomalies).all():
+            return History(windows.origins, anomalies, places, None)
+        # What fills a gap depends on the other lags, so each forecast needs rows of its own.
+        recent = anomalies[places]
+        unknown = fill_gaps(self.window, self.correlation, recent)
+        places = np.arange(places.size).reshape(places.shape)
+        return History(windows.origins, recent.reshape(places.size, -1), places, unknown)
 
     def anomaly(self, history: History) -> Array:
-        """What the forecast adds to the `climate`."""
+        """What the forecast adds to the cycle and trend, (n, leads, target cells)."""
         anomaly = persist(self.persistence, history.anomalies)
         if self.tensor is not None:
-            anomaly += self.tensor(history.anomalies)
+            anomaly += self.tensor(history)
         return anomaly

@@ -11,11 +11,12 @@ import numpy as np
 
 from daskreg.errors import InputError
 from daskreg.forecasting.compression import Compression
-from daskreg.forecasting.passes import Kept, Scanner, survey
+from daskreg.forecasting.passes import Scanner, survey
 from daskreg.forecasting.recipe import Recipe
 from daskreg.forecasting.schedule import Schedule
 from daskreg.forecasting.series import Series
 from daskreg.forecasting.tensor_term import LaggedProblem
+from daskreg.forecasting.windows import Stretch, Windows
 from daskreg.maths.cycle import Cycle, CycleMoments, fit_cycle
 from daskreg.maths.lagged import complete_origins, rows_at
 from daskreg.maths.persistence import autocorrelation, autoregression, pooled_correlation
@@ -30,8 +31,8 @@ class Record:
     series: Series
     schedule: Schedule
     spans: list[CycleMoments]
-    sample: Kept
-    windows: Kept
+    sample: Array
+    windows: Array
 
     @classmethod
     def of_each(cls, series: Series, stops: list[int], recipe: Recipe) -> Iterator["Record"]:
@@ -40,7 +41,8 @@ class Record:
         schedules = [Schedule.of(part, recipe.window) for part in parts]
         found = survey(parts[-1], recipe.cycle, schedules)
         for part, schedule in zip(parts, schedules, strict=True):
-            yield cls(part, schedule, found.spans(schedule.edges), found.sample, found.windows)
+            kept = found.sample.at(schedule.sample), found.windows.at(schedule.windows)
+            yield cls(part, schedule, found.spans(schedule.edges), *kept)
 
     @cached_property
     def pasts(self) -> list[CycleMoments]:
@@ -69,17 +71,15 @@ class Record:
                 "each cell's own past, or missing='drop' to fit the model to complete stretches only."
             )
 
-    def probed(self, steps: Array) -> Array:
-        """The probes at (n, k) `steps`, as (n × members, k, probes), with NaN where the series has no row."""
-        rows, windows = rows_at(self.series.steps[self.schedule.windows], steps), self.windows.at(self.schedule.windows)
-        values = np.where(rows[..., None, None] < 0, np.nan, windows[rows])
-        return values.swapaxes(1, 2).reshape(-1, steps.shape[1], values.shape[3])
+    def probed(self, origins: Array, offsets: Array) -> Windows:
+        """The probes' windows at some of the schedule's `origins`."""
+        stretch = Stretch(self.series.steps[self.schedule.windows], [self.windows], origins)
+        return stretch.windows(offsets, self.series.dtype)
 
     def sample_anomalies(self, cycle: Cycle, coefficients: Array) -> Array:
         """(sample rows, members, cells)."""
-        values, steps = self.sample.at(self.schedule.sample), self.series.steps[self.schedule.sample]
-        values -= cycle.evaluate(coefficients, steps, values.dtype)[:, None]
-        return values
+        values, steps = self.sample, self.series.steps[self.schedule.sample]
+        return np.asarray(values - cycle.evaluate(coefficients, steps, values.dtype)[:, None])
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ class Training:
         self.sample = record.sample_anomalies(cycle, self.coefficients)
         self.compression = None
         if recipe.model is not None:
-            rows = np.where(np.isfinite(self.sample), self.sample, 0).reshape(-1, self.sample.shape[2])
+            rows = self.sample.reshape(-1, self.sample.shape[2])
+            rows = rows if (finite := np.isfinite(rows)).all() else np.where(finite, rows, 0)
             compression = Compression.of(rows, series.schema, recipe.root_weight, recipe.plan)
             # Targets that never leave their cycle have nothing for a model to learn.
             self.compression = compression if compression.patterns.any() else None

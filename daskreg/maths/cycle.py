@@ -60,11 +60,14 @@ class Cycle:
             design[2:] = powers[..., None].view(float)[order - 1, index, :, sine]
         return design.T
 
-    def evaluate(self, coefficients: Array, steps: Array, dtype: np.dtype, out: Array | None = None) -> Array:
-        """D β for (size, cells) `coefficients`, of shape (*steps.shape, cells)."""
+    def evaluate(self, coefficients: Array, steps: Array, dtype: np.dtype) -> Array:
+        """D β for (size, cells) `coefficients`, of shape (*steps.shape, cells) and for reading only."""
         distinct, places = distinct_steps(steps)
-        values = self.design(distinct).astype(dtype, copy=False) @ coefficients.astype(dtype, copy=False)
-        return take_rows(values, places, out)
+        design, out = (
+            self.design(distinct).astype(dtype, copy=False),
+            scratch((len(distinct), coefficients.shape[1]), dtype),
+        )
+        return take_rows(np.matmul(design, coefficients.astype(dtype, copy=False), out=out), places)
 
     def penalty(self, smoothing: Array, grams: Array, longest: Array | float) -> Array:
         """The (..., size) penalty for `smoothing`: the trend's weight, then each period's stiffness.

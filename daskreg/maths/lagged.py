@@ -11,6 +11,7 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from daskreg.maths.buffers import scratch
 from daskreg.maths.grams import Modes
@@ -71,10 +72,16 @@ def distinct_steps(steps: Array) -> tuple[Array, Array]:
     return np.unique(steps, return_inverse=True)
 
 
-def take_rows(values: Array, rows: Array, out: Array | None = None) -> Array:
-    """`values[rows]`, in memory that is used again."""
-    out = scratch(rows.shape + values.shape[1:], values.dtype) if out is None else out
-    return np.asarray(values.take(rows, 0, out, "clip"))  # the default mode would work in a copy of `out`
+def take_rows(values: Array, rows: Array) -> Array:
+    """`values[rows]`, for reading only. Evenly spaced `rows`, as those of overlapping windows are, copy nothing."""
+    grid = rows.reshape(len(rows), -1)
+    first, down, across = grid[0, 0], grid[1 % len(grid), 0] - grid[0, 0], grid[0, 1 % grid.shape[1]] - grid[0, 0]
+    if (grid == first + down * np.arange(len(grid))[:, None] + across * np.arange(grid.shape[1])).all():
+        strides = down * values.strides[0], across * values.strides[0], *values.strides[1:]
+        view = as_strided(values[first:], grid.shape + values.shape[1:], strides, writeable=False)
+        return view.reshape(rows.shape + values.shape[1:])
+    # The default mode would work in a copy of `out`.
+    return np.asarray(values.take(rows, 0, scratch(rows.shape + values.shape[1:], values.dtype), "clip"))
 
 
 def complete_origins(steps: Array, offsets: Array) -> Array:

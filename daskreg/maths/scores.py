@@ -80,16 +80,23 @@ def crps(errors: Array, spread: Array, tables: Array, which: Array) -> Array:
 def response_to_unrest(sizes: Array, unrest: Array) -> float:
     """The b in E[size] ∝ 1 + b × unrest, from the means in calm and in restless times, which outliers hardly sway."""
     restless = unrest > 0
-    if min(np.count_nonzero(restless), np.count_nonzero(~restless)) < _FEWEST_ERRORS:
+    count = np.count_nonzero(restless)
+    if min(count, len(unrest) - count) < _FEWEST_ERRORS:
         return 0.0
-    slope = (sizes[restless].mean() - sizes[~restless].mean()) / (unrest[restless].mean() - unrest[~restless].mean())
+    contrast = restless - count / len(unrest)
+    slope = (sizes @ contrast) / (unrest @ contrast)
     usual = sizes.mean() - slope * unrest.mean()
     return float(np.clip(slope / usual, 0, _STRONGEST_RESPONSE)) if usual > 0 else 0.0
 
 
+def count_true(flags: Array) -> Array:
+    """Along the first axis. Narrow sums are several times as fast as NumPy's own."""
+    return np.asarray(flags.view(np.uint8).sum(0, np.min_scalar_type(len(flags))), int)
+
+
 def score_sums(errors: Array, forecast: Array, observed: Array, crps: Array, covered: Array, seen: Array) -> Array:
     """The `SUMS` sums, over the first axis, that `scores` needs. The anomalies are zero where nothing was `seen`."""
-    counts = [flags.view(np.uint8).sum(0, np.min_scalar_type(len(seen))) for flags in (seen, covered & seen)]
+    counts = count_true(seen), count_true(covered & seen)
     pairs = [(errors, errors), (forecast, observed), (forecast, forecast), (observed, observed)]
     products = [np.einsum("n...,n...->...", *pair) for pair in pairs]
     return np.array([*counts, abs(errors).sum(0), *products, (crps if seen.all() else crps * seen).sum(0)])
