@@ -1,6 +1,6 @@
 """Kernels as explicit features, which turn kernel HOLRR and the dual form into the linear case.
 
-If K = E Λ Eᵀ is the kernel matrix of some landmarks, φ(x) = Λ^(−½) Eᵀ k(landmarks, x) reproduces their
+If K = F Fᵀ is the kernel matrix of some landmarks, φ(x) = F⁺ k(landmarks, x) reproduces their
 inner products. With every sample a landmark this is exact, and linear HOLRR on φ solves the paper's
 (K Y Yᵀ K) a = λ (K² + ridge K) a. With fewer landmarks it is Nyström's approximation.
 """
@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskreg.maths.linalg import EPSILON, positive_eigenpairs
+from daskreg.maths.linalg import EPSILON, positive_eigenpairs, safe_cholesky
 from daskreg.maths.tensor import Array
 
 KernelFunction = Callable[[Array, Array], Array]
 KERNEL_NAMES = ("linear", "rbf", "polynomial")
+_WELL_CONDITIONED = 1e-9
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,23 @@ class Landmarks:
 
 
 def gram_features(gram: Array, tolerance: float | None = None) -> tuple[Array, Array]:
-    """Features E Λ^½ of the samples behind `gram`, and the matrix E Λ^(−½) that maps kernel values to them.
+    """Features F of the samples, with F Fᵀ = `gram`, and the matrix F⁺ᵀ that maps kernel values to them.
 
     A sample with a gap has a NaN on the diagonal. It gets NaN features and no part in the mapping.
     """
     complete = np.isfinite(gram.diagonal())
     inner = gram if complete.all() else gram[np.ix_(complete, complete)]
-    values, vectors = positive_eigenpairs(inner, tolerance or np.sqrt(len(gram)) * 8 * EPSILON)
-    width = max(len(values), 1)  # a kernel matrix of zeros still needs one feature
-    features, mapping = np.zeros((len(gram), width)), np.zeros((len(gram), width))
-    features[complete, : len(values)] = vectors * np.sqrt(values)
+    # Any root will do, and Cholesky's takes a tenth of the time where the samples are far from dependent.
+    if (found := safe_cholesky(inner, _WELL_CONDITIONED * inner.trace())) is not None:
+        root, inverse = found[0], found[1].T
+    else:
+        values, vectors = positive_eigenpairs(inner, tolerance or np.sqrt(len(gram)) * 8 * EPSILON)
+        root, inverse = vectors * np.sqrt(values), vectors / np.sqrt(values)
+    width = root.shape[1]
+    # A kernel matrix of zeros still needs one feature.
+    features, mapping = (np.zeros((len(gram), max(width, 1))) for _ in range(2))
+    features[complete, :width], mapping[complete, :width] = root, inverse
     features[~complete] = np.nan
-    mapping[complete, : len(values)] = vectors / np.sqrt(values)
     return features, mapping
 
 

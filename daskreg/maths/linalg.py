@@ -70,17 +70,22 @@ def whitener(sxx: Array, ridge: float, precision: float = EPSILON) -> Array:
     scaled = sxx * scale * scale.T
     np.fill_diagonal(scaled, 1)
     tolerance = max(16 * len(sxx) * EPSILON, (100 * precision) ** 2)
-    try:
-        inverse = _invert_lower(np.linalg.cholesky(scaled))
-        if np.vdot(inverse, inverse) * tolerance < 1:  # bounds the smallest eigenvalue from below
-            return np.asarray(scale * inverse.T)
-    except np.linalg.LinAlgError:
-        pass
+    if (found := safe_cholesky(scaled, tolerance)) is not None:
+        return np.asarray(scale * found[1].T)
     values, vectors = np.linalg.eigh(scaled)
     kept = values > tolerance
     root = scale * vectors[:, kept] / np.sqrt(values[kept])
     null = np.linalg.qr(scale * vectors[:, ~kept]).Q
     return np.asarray(root - null @ (null.T @ root))  # the solution of least norm
+
+
+def safe_cholesky(matrix: Array, floor: float) -> tuple[Array, Array] | None:
+    """The lower factor and its inverse, if every eigenvalue is surely above `floor`."""
+    try:
+        inverse = _invert_lower(lower := np.linalg.cholesky(matrix))
+    except np.linalg.LinAlgError:
+        return None
+    return (lower, inverse) if np.vdot(inverse, inverse) * floor < 1 else None
 
 
 def _invert_lower(lower: Array) -> Array:
