@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ from benchmarks import forecasting
 from benchmarks.harness import engine_read, local_cluster, print_table, race, scratch, stored_pair
 from benchmarks.peers.forecaster import Lagged
 from benchmarks.peers.forecaster_on_dask import DaskLagged
-from benchmarks.peers.linear import Flattened, PlainReducedRank
+from benchmarks.peers.linear import Flattened, PlainReducedRank, PlainRidge
 from benchmarks.peers.on_dask import DaskLinear, DaskNystrom, dask_read
 from benchmarks.peers.tucker import PlainGibbs, PlainMAP
 from benchmarks.plain import PlainHOLRR
@@ -47,7 +47,7 @@ SIZES = {
     "large": (40_000, (12, 8), (24, 40, 3), (12, 20)),
 }
 INTERFACES = ("numpy", "xarray", "cluster", "command")
-_CHUNK, _LANDMARKS = 1000, 500
+_CHUNK, _LANDMARKS, _SIDE = 1000, 500, 1500
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def entrants(size):
         "Ridge": Entrant(
             "ridge",
             {"ridge": 1},
-            {"scikit-learn": Flattened(linear_model.Ridge())},
+            {"scikit-learn": Flattened(linear_model.Ridge()), "NumPy": Flattened(PlainRidge())},
             cross,
             2 * p * q,
             {"Dask": DaskLinear()},
@@ -105,7 +105,7 @@ def entrants(size):
         "KernelHOLRR": Entrant(
             "kernel-holrr",
             {"rank": rank, "ridge": 1, "gamma": 1 / p, "landmarks": m},
-            kernel,
+            kernel | {"NumPy": Flattened(PlainRidge(m))},
             m * (2 * p + m + 2 * q) + grams,
             2 * m * p + low_rank,
             {"Dask": DaskNystrom(DaskLinear(rank[0], rank[1:]), m)},
@@ -235,12 +235,6 @@ def by_command(entrant, store, folder) -> Iterator[Cell]:
     yield Cell("predict", predict, scripts("predict", folder / "peer.zarr"), reading)
 
 
-@cache
-def peak_flops():
-    square = np.ones((2000, 2000))
-    return 2 * len(square) ** 3 / race({"product": lambda: square @ square})["product"]
-
-
 def open_store(folder, size, forecaster):
     samples, x_shape, y_shape, series_shape = SIZES[size]
     path = folder / f"matrix-{size}{'-series' * forecaster}.zarr"
@@ -255,7 +249,10 @@ def open_store(folder, size, forecaster):
 
 def measure(cell, rounds):
     times = race({"ours": cell.ours, **cell.peers, "moving": cell.moving}, rounds, patience=1.0)
-    ours, floor = times.pop("ours"), times.pop("moving") + cell.flops / peak_flops()
+    # The machine's speed drifts, so the peak is taken again for each cell.
+    left, right, product = np.ones((3, _SIDE, _SIDE))
+    peak = 2 * _SIDE**3 / race({"peak": partial(np.matmul, left, right, out=product)})["peak"]
+    ours, floor = times.pop("ours"), times.pop("moving") + cell.flops / peak
     peer = min(times, key=times.get, default=None)
     return [cell.operation, ours, *((peer, times[peer] / ours) if peer else ("", "")), ours / floor]
 
