@@ -81,11 +81,12 @@ def info(
 ) -> None:
     """Check that a saved model is whole, and describe it and what made it. Or say how data is read."""
     from daskreg.jobs.provenance import describe_source
-    from daskreg.redaction import redact
+    from daskreg.labels.layout import usable_variables
     from daskreg.storage.datasets import holds_data, open_data
 
     if holds_data(path):
-        report(describe_source(redact(path), open_data(path, table=tables.settings())), as_json)
+        data = open_data(path, table=tables.settings())
+        report(describe_source(path, data[[array.name for array in usable_variables(data, (), path)]]), as_json)
         return
     stored: Any = daskreg.load(path)
     settings = stored.get_params(deep=False) if hasattr(stored, "get_params") else {}

@@ -56,7 +56,7 @@ def demo(
         daskreg.plots.write_report(page, result, data, forecaster, title="Forecasts of a simulated climate")
     _draw(truth, predictions, picture)
     errors = {name: float(((values - truth) ** 2).mean() ** 0.5) for name, values in predictions.items()}
-    facts = {"data": str(store), **model.describe(), "seconds": seconds, "held_out_rmse": errors}
+    facts = {"data": str(store), **model.describe(), "seconds": seconds, "test_rmse": errors}
     facts |= {"saved": str(saved), "picture": str(picture)}
     report(facts | {"forecast": str(outlook), "backtest": result.headline(), "report": str(page)}, as_json)
 

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from daskreg.redaction import redact
+
 _SETTING = re.compile(
     r"\b(missing|align|strategy|draws|time_column|date_format|decimal|encoding|na_values)="
     r"('[^']*'|\d+\b|\[(?:'[^'\\]*'|-?[\d.]+)?\])"
@@ -31,14 +33,14 @@ def report(facts: Mapping[str, Any], as_json: bool) -> None:
 
     if as_json:
         # Through a round trip, so that NaN, which is not JSON, becomes null.
-        print(json.dumps(json.loads(json.dumps(facts, default=_plain), parse_constant=lambda _: None)))
+        print(redact(json.dumps(json.loads(json.dumps(facts, default=_plain), parse_constant=lambda _: None))))
         return
     rows = readable(dict(facts))
     width = max(map(len, rows)) + 2
     for (name, text), value in zip(rows.items(), facts.values(), strict=True):
         if isinstance(value, dict) and any(isinstance(entry, dict) for entry in value.values()):
             text = f"\n{'':{width}}".join(f"{part}: {entry}" for part, entry in readable(value).items())
-        print(f"{name:<{width}}{text}")
+        print(redact(f"{name:<{width}}{text}"))
 
 
 def report_model(model: Any, more: Mapping[str, Any], as_json: bool) -> None:

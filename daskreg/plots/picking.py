@@ -78,9 +78,13 @@ def _show(value: object) -> str:
 
 
 def as_map(field: xr.DataArray, at: Labels = None) -> tuple[xr.DataArray, str]:
-    """`field` cut to two dimensions at most: at `at`, then at the start of the shortest. Also where that is."""
+    """`field` cut to two dimensions at most: at `at`, then at the start of the others. Also where that is.
+
+    Latitude and longitude are kept before any other dimension, and then the longest.
+    """
     where = positions(field, at)
     free = sorted((dim for dim in field.dims if dim not in where), key=lambda dim: -field.sizes[dim])
+    free.sort(key=lambda dim: not (is_axis(field[dim], "lat") or is_axis(field[dim], "lon")))
     where |= dict.fromkeys(free[2:], 0)
     return field.isel(where), place(field, where)
 

@@ -164,6 +164,9 @@ def _combine(parts: list[xr.Dataset]) -> xr.Dataset:
     except ValueError as error:
         raise InputError(f"The {len(parts)} files do not tile one data set: {error}") from error
     assert isinstance(combined, xr.Dataset)
+    for dim, index in combined.indexes.items():
+        if not index.is_unique and all(part.indexes[dim].is_unique for part in parts):
+            raise InputError(f"The files overlap: two of them have {dim}={index[index.duplicated()][0]}.")
     return combined
 
 

@@ -34,6 +34,8 @@ def check_output(path: Location, overwrite: bool, suffixes: tuple[str, ...] = OU
     filesystem, target = locate(path)
     if suffixes and not target.lower().endswith(suffixes):
         raise InputError(f"The name of the output {target} must end in {' or '.join(suffixes)}.")
+    if target.lower().endswith(".parquet"):
+        import_extra("pyarrow", "parquet")
     with storage_errors(f"reach {target}"):
         if not filesystem.exists(target) or is_unfinished(filesystem, target) or is_half_moved(filesystem, target):
             return
@@ -121,7 +123,6 @@ def _write_table(data: xr.Dataset, filesystem: AbstractFileSystem, path: str, su
     text = [name for name, column in table.items() if column.dtype.kind == "O"]
     with filesystem.open(path, "wb") as file:
         if suffix == ".parquet":
-            import_extra("pyarrow", "parquet")
             table.astype(dict.fromkeys(text, str)).to_parquet(file, index=False)
         else:
             table[text] = table[text].map(_as_text)

@@ -123,6 +123,12 @@ def test_info_tells_data_from_a_damaged_model(run, files, tmp_path):
     assert "incomplete" in run("info m", fails=True)
 
 
+@pytest.mark.parametrize("as_json", [True, False])
+def test_a_result_shows_no_password(run, files, tmp_path, as_json):
+    printed = str(run(f"fit x.nc y.zarr -o memory://me:secret@{tmp_path.name}/m --model ridge", as_json=as_json))
+    assert "memory://***@" in printed and "secret" not in printed
+
+
 def test_text_stays_text_in_a_table(run, fields):
     x, y = fields
     x.assign_coords(site=["=1+1", "b", "c", "d", "e"]).to_netcdf("x.nc")

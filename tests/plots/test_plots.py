@@ -166,6 +166,12 @@ def test_a_place_is_found_round_the_globe_and_on_a_curvilinear_grid(data, result
     np.testing.assert_array_equal(panel.lines[0].get_ydata()[:24], data[-24:, 1, 2])
 
 
+def test_a_map_is_of_latitude_and_longitude_however_many_levels(data):
+    deep = data.expand_dims(level=np.arange(9.0), axis=1)
+    panel, _ = drawn(plots.skill_map, dr.backtest(dr.Forecaster(dr.Ridge(5.0), 1, 1), deep, origins=1))
+    assert panel.get_title() == "heat, lead 1, level 0"
+
+
 def test_a_region_across_the_date_line_is_one_piece(data):
     pacific = data.assign_coords(lon=[-175, -165, 165, 175])
     panel, _ = drawn(plots.skill_map, dr.backtest(dr.Forecaster(dr.Ridge(5.0), 1, 1), pacific, origins=1))

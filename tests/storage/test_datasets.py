@@ -25,6 +25,7 @@ def test_a_glob_is_joined_in_time_order_whatever_the_names(data, tmp_path):
     [
         (lambda part: part.assign(temperature=part.temperature.assign_attrs(units="degC")), "different units"),
         (lambda part: part.assign_coords(lat=part.lat + 0.5), "do not tile"),
+        (lambda part: part.assign_coords(time=part.indexes["time"].shift(-1, "MS")), "two of them have time=2002-06"),
     ],
 )
 def test_files_that_disagree_are_refused(data, tmp_path, change, message):
