@@ -4,13 +4,14 @@ import time
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import daskreg
 from daskreg.cli.options import (
     ClusterOptions,
+    Dtype,
     Json,
     ModelOptions,
     Overwrite,
@@ -27,6 +28,7 @@ from daskreg.jobs.models import parse_setting
 if TYPE_CHECKING:
     import xarray as xr
 
+    from daskreg.jobs.training import Training
     from daskreg.labels.arrays import Labeled
 
 Sources = Annotated[
@@ -61,17 +63,18 @@ class ForecasterOptions:
         given |= {name: parse_setting(given[name]) for name in ("lags", "seasonal") if name in given}
         return given | ({"targets": names(self.targets)} if self.targets else {})
 
-    def open(
-        self, sources: list[str], tables: TableOptions, var: Texts, select: Texts, cell_weight: str | None
-    ) -> "Labeled":
-        from daskreg.labels.selection import select_variables
-        from daskreg.storage.datasets import as_field
 
-        variables = names(var)
-        data = tables.open(sources, None, select, list(filter(None, [self.time_dim, self.member_dim])))
-        if cell_weight in data.data_vars:
-            data = data.set_coords(cell_weight)
-        return as_field(select_variables(data, variables), variables)
+def _training(
+    forecaster: Any, sources: list[str], tables: TableOptions, var: Texts, select: Texts, cell_weight: str | None
+) -> "Training":
+    from daskreg.jobs.training import DataSettings
+
+    data = DataSettings(
+        sources, x_var=names(var), select=select or (), cell_weight=cell_weight, table=tables.settings()
+    )
+    training = data.open_series(forecaster)
+    training.check(forecaster)
+    return training
 
 
 def forecast(
@@ -88,7 +91,7 @@ def forecast(
     plot: Annotated[str | None, option("Draw a fan chart in this .png, .svg or .pdf.", metavar="PATH")] = None,
     save: Annotated[str | None, option("Save the fitted forecaster.", metavar="MODEL.zarr")] = None,
     load: Annotated[str | None, option("Use a saved forecaster, without fitting.", metavar="MODEL.zarr")] = None,
-    dtype: Annotated[Literal["float64", "float32"], typer.Option(help="The type of the values written.")] = "float64",
+    dtype: Dtype = "float64",
     var: Variables = None,
     select: Select = None,
     cell_weight: CellWeight = None,
@@ -97,31 +100,35 @@ def forecast(
 ) -> None:
     """Fit a forecaster to a series, and forecast from its end. Without --output, the forecast is printed."""
     from daskreg.forecasting.forecaster import check_level
+    from daskreg.jobs.inputs import Fitted
+    from daskreg.jobs.paths import check_apart, check_model_output
     from daskreg.jobs.predictions import with_bounds
-    from daskreg.jobs.provenance import describe_source, provenance
     from daskreg.storage.outputs import check_output, write_data
-    from daskreg.storage.store import check_model_path
 
+    began, verb = time.perf_counter(), "hindcast" if hindcast else "forecast"
     if hindcast and not output:
         raise InputError("A hindcast is too long to print. Give --output.")
     if interval is not None:
         check_level(interval)
-    _check_different(output, plot, save)
+    check_apart([output, plot, save], [*sources, load])
     if output:
         check_output(output, overwrite)
     if plot:
         check_output(plot, overwrite, _PICTURES)
     if save:
-        check_model_path(save, overwrite)
-    forecaster = _loaded(load, series, settings) if load else daskreg.Forecaster(settings.build(), **series.settings())
-    data = series.open(sources, tables, var, select, cell_weight)
+        check_model_output(save, overwrite)
+    data: Labeled
+    if load:
+        forecaster, training = _loaded(load, series, settings, cell_weight), None
+        data = Fitted.of(forecaster).open(sources, names(var), select or (), tables.settings())
+    else:
+        forecaster = daskreg.Forecaster(settings.build(), **series.settings())
+        training = _training(forecaster, sources, tables, var, select, cell_weight)
+        data = training.data["X"]
 
-    began, verb = time.perf_counter(), "hindcast" if hindcast else "forecast"
-    with cluster.start(data.nbytes if hindcast or not load else 0):
-        if not load:
-            forecaster.fit(data, cell_weight=cell_weight)
-            source = {"data": describe_source(" ".join(sources), data)}
-            forecaster.provenance_ = provenance(cluster.kind, source, {"fit": time.perf_counter() - began})
+    with cluster.start(data.nbytes if hindcast or training else 0):
+        if training:
+            training.fit(forecaster, cluster.kind, began)
         if save:
             forecaster.save(save)
         bounds = None if interval is None else getattr(forecaster, f"{verb}_interval")(data, interval, dtype=dtype)
@@ -143,16 +150,11 @@ def forecast(
         _print_forecast(forecaster, result, facts, as_json)
 
 
-def _check_different(*paths: str | None) -> None:
-    given = [PurePath(path) for path in paths if path]
-    if len(set(given)) < len(given):
-        raise InputError("Two outputs have the same path. Give each its own.")
-
-
-def _loaded(path: str, series: ForecasterOptions, settings: ModelOptions) -> Any:
+def _loaded(path: str, series: ForecasterOptions, settings: ModelOptions, cell_weight: str | None) -> Any:
     from daskreg.jobs.predictions import load_predictor
 
-    given = series.settings() | settings.settings() | ({"model": settings.model} if settings.model else {})
+    given = series.settings() | settings.settings()
+    given |= {name: value for name, value in (("model", settings.model), ("cell_weight", cell_weight)) if value}
     if fixed := [name for name in given if name != "missing"]:
         raise InputError(f"--{fixed[0].replace('_', '-')} would need a new fit, so it cannot go with --load.")
     forecaster = load_predictor(path, forecasters=True)
@@ -187,7 +189,7 @@ def backtest(
     origins: Annotated[int, typer.Option(help="How many times to refit.")] = 5,
     start: Annotated[str | None, option("The first origin. By default the middle.", metavar="TIME")] = None,
     every: Annotated[int, typer.Option(help="Forecast from every so many times only.")] = 1,
-    level: Annotated[float, typer.Option(help="Of the intervals whose coverage is scored.")] = 0.9,
+    level: Annotated[float, typer.Option("--interval", "--level", help="The level whose coverage is scored.")] = 0.9,
     var: Variables = None,
     select: Select = None,
     cell_weight: CellWeight = None,
@@ -195,14 +197,16 @@ def backtest(
     as_json: Json = False,
 ) -> None:
     """Refit a forecaster at rolling origins, and score it beside climatology and persistence."""
+    from daskreg.jobs.paths import check_apart
     from daskreg.storage.outputs import check_output, write_data
 
+    check_apart([output, report_path], sources)
     if output:
         check_output(output, overwrite)
     if report_path:
         check_output(report_path, overwrite, (".html",))
     forecaster = daskreg.Forecaster(settings.build(), **series.settings())
-    data = series.open(sources, tables, var, select, cell_weight)
+    data = _training(forecaster, sources, tables, var, select, cell_weight).data["X"]
     with cluster.start(data.nbytes):
         result = daskreg.backtest(
             forecaster, data, origins=origins, start=start, every=every, level=level, cell_weight=cell_weight
@@ -218,4 +222,6 @@ def backtest(
         scores = result.summary().reset_index().to_dict("records")
         report({"headline": result.headline(), "scores": scores, **paths}, as_json)
     else:
-        print(result, *[f"{name}: {path}" for name, path in paths.items()], sep="\n")
+        print(result, end="\n\n" if paths else "\n")
+        if paths:
+            report(paths, as_json)

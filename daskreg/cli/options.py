@@ -11,8 +11,6 @@ from daskreg.errors import InputError
 from daskreg.jobs.models import MODELS, build_model, parse_setting
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from daskreg.jobs.training import DataSettings
 
 
@@ -126,13 +124,6 @@ class TableOptions:
     def settings(self) -> dict[str, Any]:
         given = asdict(self) | {"keys": names(self.keys)}
         return {name: value for name, value in given.items() if value}
-
-    def open(
-        self, paths: Sequence[str], variables: Texts = None, select: Texts = None, sample_dims: Sequence[str] = ()
-    ) -> "xr.Dataset":
-        from daskreg.storage.datasets import open_data
-
-        return open_data(paths, names(variables), select or (), sample_dims, self.settings())
 
 
 @dataclass(frozen=True)

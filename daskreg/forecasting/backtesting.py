@@ -46,7 +46,7 @@ def backtest(
     cell_weight : "coslat", a coordinate's name or an array. It weighs the cells in the fits and in the scores.
     """
     if not isinstance(forecaster, Forecaster):
-        raise InputError(f"backtest needs a Forecaster, such as dr.Forecaster(model), not {forecaster!r}.")
+        raise InputError(f"backtest needs a Forecaster, then the data; it got a {type(forecaster).__name__}.")
     check_level(level)
     check_whole_number(every, "every", 1)
     forecaster = clone(forecaster)

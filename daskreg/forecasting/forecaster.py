@@ -82,7 +82,7 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         self.components, self.missing = components, missing
 
     def fit(self, data: Data, *, cell_weight: Data | None = None) -> Self:
-        """Fit to `data`, reading it twice. `cell_weight` is as for the estimators: "coslat", a name or an array."""
+        """Fit to `data`, in two passes. `cell_weight` is as for the estimators: "coslat", a name or an array."""
         series, recipe = self.prepare(data, cell_weight)
         [record] = Record.of_each(series.loaded_if_small(), [len(series)], recipe)
         return self.fit_record(record, recipe)
@@ -91,7 +91,7 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         """Check the settings against `data` and put it in order, without reading any values."""
         model = HOLRR() if self.model is None else self.model
         if not isinstance(model, Estimator):
-            raise InputError(f"model must be a daskreg estimator, such as dr.HOLRR(), not {model!r}.")
+            raise InputError(f"model must be a daskreg estimator, such as dr.HOLRR(), not a {type(model).__name__}.")
         check_whole_number(self.horizon, "horizon", 1)
         for name in ("trend", "persistence", "tensor"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
@@ -205,7 +205,7 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
         facts["weights"] = self.weights_.mean(["lead", "variable"]).round(2).to_series().to_dict()
         if self.model_ is not None:
             model = self.model_.describe()
-            facts |= {"model": type(self.model_).__name__, "samples": model["samples"], "features": model["inputs"]}
+            facts |= {"model": type(self.model_).__name__, "samples": model["samples"], "inputs": model["inputs"]}
             facts |= {name: model[name] for name in ("rank", "ridge", "gamma") if name in model}
         return facts
 

@@ -61,7 +61,7 @@ class LazyStretches:
         """A one-dimensional array of every `Stretch`."""
         name = f"stretches-{uuid.uuid4().hex}"
         places = enumerate(np.ndindex(*map(len, self._chunks)))
-        graph = {(name, index): Task((name, index), _boxed, self._stretch(*place)) for index, place in places}
+        graph: dict[Any, Task] = {(name, n): Task((name, n), _boxed, self._stretch(*place)) for n, place in places}
         layers = HighLevelGraph.from_collections(name, graph, self._sources)
         return da.Array(layers, name, ((1,) * len(graph),), meta=np.empty(0, object))
 

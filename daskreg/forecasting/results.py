@@ -107,7 +107,7 @@ class Backtest:
         return f"{tested} The RMSE is {abs(gain):.1%} {'below' if gain >= 0 else 'above'} that of {which}."
 
     def __repr__(self) -> str:
-        return f"{self.headline()}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+        return f"{self.headline()}\n{self.summary().to_string(float_format='{:.4g}'.format, na_rep='-')}"
 
 
 def _with_skill(sums: Array) -> dict[str, Array]:

@@ -44,9 +44,9 @@ class Schema:
         if isinstance(data, Labeled):
             time_dim = time_dim or _find_time(data)
             layouts = _layouts(data, time_dim, member_dim, targets)
-        elif time_dim or targets or member_dim not in (None, "auto") or hasattr(data, "columns"):
+        elif time_dim or targets or member_dim not in (None, "auto") or hasattr(data, "to_xarray"):
             raise InputError(
-                "Dimensions, variables and dates need xarray data: convert a DataFrame with to_xarray(). "
+                "Dimensions, variables and dates need xarray data: convert a pandas object with to_xarray(). "
                 "A plain array has time on its first axis."
             )
         else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskreg.forecasting.terms import History, TensorTerm, Terms
 from daskreg.maths.buffers import scratch
-from daskreg.maths.lagged import distinct_steps, take_rows
+from daskreg.maths.lagged import take_rows
 from daskreg.maths.scores import ErrorShape, crps
 from daskreg.maths.tensor import Array
 
@@ -23,14 +23,13 @@ class Sizes:
     season: Array
 
     def at(self, terms: Terms, steps: Array, dtype: np.dtype) -> Array:
-        distinct, places = distinct_steps(steps)
-        size = terms.cycle.design(distinct).astype(dtype, copy=False) @ self.season.astype(dtype, copy=False)
-        return take_rows(size.clip(_QUIETEST_SEASON, np.inf, out=size), places)
+        return terms.cycle.evaluate(self.season, steps, dtype, least=_QUIETEST_SEASON)
 
     def unrest(self, terms: Terms, history: History) -> Array:
         """By what share the latest anomalies are larger than is usual for their season, as (n, 1, cells)."""
-        recent, varies = take_rows(abs(history.rows[:, : len(self.mean)]), history.places), self.mean > 0
-        unrest = recent.sum(1, keepdims=True)
+        rows, varies = history.rows[:, : len(self.mean)], self.mean > 0
+        recent = take_rows(np.abs(rows, out=scratch(rows.shape, rows.dtype)), history.places)
+        unrest = recent.sum(1, out=scratch((len(recent), 1, len(varies)), rows.dtype), keepdims=True)
         unrest *= (varies / np.where(varies, self.mean * recent.shape[1], 1)).astype(recent.dtype)
         unrest /= self.at(terms, history.steps[:, None], recent.dtype)
         unrest -= varies.astype(recent.dtype)

@@ -51,9 +51,12 @@ class TensorTerm:
         return np.asarray((history.rows @ self.compression.projection)[history.places].reshape(len(history.steps), -1))
 
     def __call__(self, history: History) -> Array:
-        features = self.regression.predict(self.inputs(history)).astype(history.rows.dtype, copy=False)
+        scores = self.regression.transform(self.inputs(history))
+        features = scratch((len(scores), len(self.regression.outputs.centre)), float)
+        features = self.regression.predict_from_scores(scores, features).astype(history.rows.dtype, copy=False)
         if self.weight.shape[1] == 1:  # the features are fewer than the cells
-            return self._cells(features.reshape(len(features), len(self.weight), -1) * self.weight)
+            features *= self.weight.repeat(len(self.compression.patterns))
+            return self._cells(features)
         cells = self._cells(features)
         cells *= self.weight
         return cells
@@ -111,7 +114,7 @@ class Terms:
     def history(self, windows: Windows, anomalies: Array) -> History:
         places = windows.places[:, : len(self.window.lags)]
         if (masked := self.masked).any():
-            zero_cells(anomalies := anomalies.copy(), masked)
+            zero_cells(anomalies := np.positive(anomalies, out=scratch(anomalies.shape, anomalies.dtype)), masked)
         if np.isfinite(anomalies).all():
             return History(windows.origins, anomalies, places, None)
         # What fills a gap depends on the other lags, so each forecast needs rows of its own.

@@ -60,14 +60,12 @@ class Cycle:
             design[2:] = powers[..., None].view(float)[order - 1, index, :, sine]
         return design.T
 
-    def evaluate(self, coefficients: Array, steps: Array, dtype: np.dtype) -> Array:
-        """D β for (size, cells) `coefficients`, of shape (*steps.shape, cells) and for reading only."""
+    def evaluate(self, coefficients: Array, steps: Array, dtype: np.dtype, least: float | None = None) -> Array:
+        """D β for (size, cells) `coefficients`, or `least` if more: (*steps.shape, cells), for reading only."""
         distinct, places = distinct_steps(steps)
-        design, out = (
-            self.design(distinct).astype(dtype, copy=False),
-            scratch((len(distinct), coefficients.shape[1]), dtype),
-        )
-        return take_rows(np.matmul(design, coefficients.astype(dtype, copy=False), out=out), places)
+        values = scratch((len(distinct), coefficients.shape[1]), dtype)
+        np.matmul(self.design(distinct).astype(dtype, copy=False), coefficients.astype(dtype, copy=False), out=values)
+        return take_rows(values if least is None else values.clip(least, np.inf, out=values), places)
 
     def penalty(self, smoothing: Array, grams: Array, longest: Array | float) -> Array:
         """The (..., size) penalty for `smoothing`: the trend's weight, then each period's stiffness.

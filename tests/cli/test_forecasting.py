@@ -35,6 +35,16 @@ def test_forecast_writes_saves_and_loads(run, data, tmp_path):
     assert "--horizon would need a new fit" in run("forecast heat.nc --load model.zarr --horizon 3", fails=True)
 
 
+def test_a_saved_forecaster_cuts_the_same_cells_and_no_output_harms_an_input(run, data):
+    first = run(f"forecast heat.nc {FIXED} --select lat=0:10 --save model.zarr")
+    assert run("forecast heat.nc --load model.zarr")["forecast"] == first["forecast"]
+    assert "--cell-weight would need" in run("forecast heat.nc --load model.zarr --cell-weight area", fails=True)
+    assert "end in .zarr" in run("forecast heat.nc --save model.nc", fails=True)
+    assert "heat.nc" in run("forecast heat.nc --save heat.nc/model.zarr", fails=True)
+    for command in ("forecast", "backtest"):
+        assert "path of an input" in run(f"{command} heat.nc -o heat.nc --overwrite", fails=True)
+
+
 def test_forecast_of_a_table_with_gaps(run, data):
     table = data[:, 0].drop_vars(["lat", "area"]).assign_coords(lon=list("abcd")).rename(lon="station").to_dataframe()
     table.iloc[:-1].to_csv("stations.csv", sep=";", decimal=",")

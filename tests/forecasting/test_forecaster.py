@@ -125,7 +125,7 @@ def test_every_estimator_forecasts_with_honest_intervals_and_is_stored(data, mod
 def test_a_large_field_is_seen_through_its_patterns_and_validated_on_some_cells():
     data = climate(300, (40, 40)) * xr.DataArray(np.linspace(1, 4, 40), dims="lat")
     forecaster = dr.Forecaster(lags=2, horizon=2, components=8).fit(data[:200].astype("f4"))
-    assert forecaster.describe()["features"] == {"lag": 2, "pattern": 8}
+    assert forecaster.describe()["inputs"] == {"lag": 2, "pattern": 8}
     assert rmse(forecaster, data, 200) < 0.9 * rmse(
         clone(forecaster).set_params(tensor=False).fit(data[:200]), data, 200
     )
@@ -235,6 +235,9 @@ def test_bad_use_names_its_cause(data, fitted):
         (lambda: fitted.forecast_interval(data, 90), "between 0 and 1"),
         (lambda: dr.Forecaster().fit(data.rename(lat="lead")), "Rename it"),
         (lambda: dr.Forecaster().fit(data[:, 0].to_pandas()), "to_xarray"),
+        (lambda: dr.Forecaster().fit(data[:, 0, 0].to_pandas()), "to_xarray"),
+        (lambda: fitted.forecast(data, dtype=int), "floating-point"),
+        (lambda: dr.backtest(data, fitted), "it got a DataArray.$"),
         (lambda: dr.Forecaster(seasonal=12).fit(data.values), "coordinate of time"),
         (lambda: dr.Forecaster().fit(data * np.nan), "no values"),
     ]:
