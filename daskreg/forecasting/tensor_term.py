@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from daskreg.estimators.base import Estimator
 from daskreg.estimators.folds import Folds
 from daskreg.estimators.kernel import KernelHOLRR
 from daskreg.estimators.labeled_moments import LabeledMoments
-from daskreg.estimators.linear import HOLRR, LinearModel, ReducedRank, Ridge
+from daskreg.estimators.linear import HOLRR, LinearModel, ReducedRank
 from daskreg.estimators.low_rank import LowRankModel
 from daskreg.estimators.planning import Needs
 from daskreg.estimators.problem import Problem
@@ -32,6 +32,7 @@ from daskreg.maths.grams import Modes
 from daskreg.maths.holrr import solve_holrr
 from daskreg.maths.lagged import Window, regression_moments, rows_at, window_products
 from daskreg.maths.moments import Moments, training_moments
+from daskreg.maths.search import search
 from daskreg.maths.tally import Tally
 from daskreg.maths.tensor import Array
 
@@ -40,6 +41,8 @@ _SAMPLE, _FEATURE = "window", "feature"
 _WIDEST_WINDOW = 3072
 _FEW_WINDOWS = 512
 _VALIDATION_SWEEPS = 150
+# In mean eigenvalues. Where full rank finds no skill, a larger ridge would hide any that a low rank can find.
+_STIFFEST = 10
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,12 @@ def _fit_moments(model: Estimator, moments: LabeledMoments) -> None:
     That forecasts as well as a search over every pair, which costs an eigenproblem for each ridge and fold.
     """
     if isinstance(model, HOLRR | ReducedRank) and str(model.rank) == str(model.ridge) == "auto":
-        model.ridge = Ridge(fit_intercept=model.fit_intercept).fit_moments(moments).ridge_
+        flat = Modes((prod(moments.modes.shape),))
+        folds = {fold: replace(part, grams={}, modes=flat) for fold, part in moments.tally.folds.items()}
+        directions = min(prod(moments.x_layout.shape), moments.count)
+        scale = sum(float(part.sxx.trace()) for part in folds.values()) / directions or 1.0
+        found = search(folds, [None, None], None, ridge_scale=scale, fit_intercept=model.fit_intercept, cells=1)
+        model.ridge = min(found.ridge, _STIFFEST * scale)
     model.fit_moments(moments)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from daskreg.maths.moments import Moments
 from daskreg.maths.tally import BETWEEN_FOLDS
 from daskreg.maths.tensor import Array, Shape
-from daskreg.maths.validation import Candidates, HeldOutFold, held_out_errors
+from daskreg.maths.validation import Candidates, HeldOutFold, held_out_errors, held_out_fold
 
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -80,7 +80,9 @@ def search(
     """
     folds = {fold: moments for fold, moments in folds.items() if fold != BETWEEN_FOLDS}
     first, *outputs = candidates
-    splits = list(map_(partial(HeldOutFold, folds, candidates=candidates, fit_intercept=fit_intercept), list(folds)))
+    one_ridge = ridges is not None and len(ridges) == 1
+    split = partial(held_out_fold, folds, candidates=candidates, fit_intercept=fit_intercept, one_ridge=one_ridge)
+    splits = list(map_(split, list(folds)))
     size = cells * sum(split.weight for split in splits)
 
     inputs = len(next(iter(folds.values())).sxx)

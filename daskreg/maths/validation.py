@@ -8,6 +8,7 @@ in the same bases. Expanding ‖Y − prediction‖² and giving each term to th
     error at rank r = ‖Y‖² + (the cumulative sum of E along every axis)[r − 1].
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from math import prod
 
@@ -16,7 +17,7 @@ import numpy as np
 from daskreg.maths.holrr import InputProblem, output_factor
 from daskreg.maths.linalg import EPSILON, Spectrum, whitener
 from daskreg.maths.moments import Moments, pool, training_moments
-from daskreg.maths.tensor import Array, project
+from daskreg.maths.tensor import Array, Shape, project
 
 Candidates = Sequence[range | None]
 """For each mode, the consecutive ranks to try; None leaves the mode unconstrained. If the first is None, all are."""
@@ -28,27 +29,32 @@ def is_searched(ranks: range | None) -> bool:
     return ranks is not None and len(ranks) > 1
 
 
-class HeldOutFold:
+def held_out_fold(
+    folds: Mapping[int, Moments], held_out: int, candidates: Candidates, fit_intercept: bool, one_ridge: bool
+) -> "HeldOutFold":
+    train = training_moments([part for fold, part in folds.items() if fold != held_out], fit_intercept)
+    test = pool([folds[held_out]], about=(train.x_mean, train.y_mean))
+    first, *outputs = candidates
+    return _RidgeErrors(train, test) if first is None else _RankErrors(train, test, outputs, one_ridge)
+
+
+class HeldOutFold(ABC):
     """One train/test split, rotated into its bases so that each ridge costs as little as it can."""
 
-    def __init__(
-        self, folds: Mapping[int, Moments], held_out: int, candidates: Candidates, fit_intercept: bool
-    ) -> None:
-        train = training_moments([part for fold, part in folds.items() if fold != held_out], fit_intercept)
-        test = pool([folds[held_out]], about=(train.x_mean, train.y_mean))
-        self.weight, self.squares = test.weight, float(test.y_squares.sum())
-        first, *outputs = candidates
-        self._errors = _RidgeErrors(train, test) if first is None else _RankErrors(train, test, outputs)
-        self.shape = self._errors.shape
+    shape: Shape
 
+    def __init__(self, test: Moments) -> None:
+        self.weight, self.squares = test.weight, float(test.y_squares.sum())
+
+    @abstractmethod
     def add_terms(self, ridge: float, terms: Array) -> None:
         """Add this fold's E to `terms`, which has a row for each input rank up to the largest."""
-        self._errors.add_terms(ridge, terms)
 
 
-class _RankErrors:
-    def __init__(self, train: Moments, test: Moments, outputs: Candidates) -> None:
-        self._problem, self._test_sxx = InputProblem(train, Spectrum.of(train.sxx)), test.sxx
+class _RankErrors(HeldOutFold):
+    def __init__(self, train: Moments, test: Moments, outputs: Candidates, one_ridge: bool) -> None:
+        super().__init__(test)
+        self._problem, self._test_sxx = InputProblem(train, None if one_ridge else Spectrum.of(train.sxx)), test.sxx
         inputs, searched = len(train.sxx), any(map(is_searched, outputs))
         # Sums of float32 products lose nothing more in float32.
         dtype = np.float32 if train.precision > EPSILON and searched else np.float64
@@ -89,12 +95,13 @@ def _on_row_space(train: Array, test: Array) -> tuple[Array, Array]:
     return scale * vectors * roots, (test @ train.T / scale.T) @ (vectors / roots)
 
 
-class _RidgeErrors:
+class _RidgeErrors(HeldOutFold):
     """With no rank to choose, in the eigenbasis of Sxx the error is a quadratic form in 1 / (eigenvalue + ridge)."""
 
     shape = (1,)
 
     def __init__(self, train: Moments, test: Moments) -> None:
+        super().__init__(test)
         self._train, self._test, self._spectrum = train, test, Spectrum.of(train.sxx)
         basis = self._spectrum.vectors
         cross = basis.T @ train.sxy
