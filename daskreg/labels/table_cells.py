@@ -5,6 +5,7 @@ Columns are pandas Series of stripped text, indexed by line number, with NaN for
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from daskreg.errors import InputError
@@ -29,10 +30,6 @@ def first_place(cells: pd.Series) -> str:
 def distinct_cells(column: pd.Series) -> pd.Series:
     """Each value once, at its first line. Measurements repeat, so this is far less to parse."""
     return column.dropna().drop_duplicates()
-
-
-def spread_over(column: pd.Series, distinct: pd.Series, parsed: pd.Series) -> pd.Series:
-    return parsed.set_axis(distinct).reindex(column).set_axis(column.index).rename(column.name)
 
 
 def _parse_numbers(text: pd.Series, decimal: str) -> pd.Series:
@@ -68,8 +65,12 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str) -> str:
 
 def as_numbers(column: pd.Series, decimal: str) -> pd.Series:
     """NaN wherever a cell is not a number."""
-    distinct = distinct_cells(column)
-    return spread_over(column, distinct, _parse_numbers(distinct, decimal))
+    places, distinct = pd.factorize(column)
+    text = pd.Series(distinct)
+    # With a decimal point, most cells are numbers as they stand, and need no cleaning.
+    numbers = pd.to_numeric(text, errors="coerce").astype(float) if decimal == "." else pd.Series(np.nan, text.index)
+    numbers = numbers.fillna(_parse_numbers(text[numbers.isna()], decimal))
+    return pd.Series(np.append(numbers, np.nan)[places], column.index, name=column.name)
 
 
 def looks_like_numbers(column: pd.Series) -> bool:

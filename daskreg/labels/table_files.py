@@ -9,6 +9,7 @@ from typing import IO
 from unicodedata import normalize
 
 import fsspec
+import numpy as np
 import pandas as pd
 
 from daskreg.errors import InputError, StorageError, import_extra
@@ -40,14 +41,15 @@ def read_cells(path: str, encoding: str) -> tuple[pd.DataFrame, str]:
         raise StorageError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (ValueError, LookupError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}") from error
-    if table.dropna(how="all").empty:
-        raise InputError(f"{path} has a header, but no rows of values.")
     table.columns = [normalize("NFC", str(name).strip()) for name in table.columns]
     for name, column in table.items():
         if column.dtype.kind == "O":
-            stripped = column.astype("string").str.strip(" \t\r\n\xa0\x00").str.normalize("NFC")
-            table[name] = stripped.mask(stripped == "")
-    return table.dropna(how="all"), separator
+            places, distinct = pd.factorize(column)
+            clean = [normalize("NFC", str(cell).strip(" \t\r\n\xa0\x00")) or None for cell in distinct.tolist()]
+            table[name] = pd.array(clean, "string").take(places, allow_fill=True)
+    if (table := table.dropna(how="all")).empty:
+        raise InputError(f"{path} has a header, but no rows of values.")
+    return table, separator
 
 
 def _read_text(file: IO[str]) -> tuple[pd.DataFrame, str]:
@@ -64,13 +66,13 @@ def _read_text(file: IO[str]) -> tuple[pd.DataFrame, str]:
     # Title lines go as empty ones: a stray quote in them does no harm, and line numbers stay true.
     body = io.StringIO("\n" * skipped + "".join(lines[skipped:]) + file.read())
     table = pd.read_csv(
-        body, sep=separator, header=None, names=range(len(names)), dtype="string", na_filter=False,
+        body, sep=separator, header=None, names=range(len(names)), dtype=object, na_filter=False,
         skip_blank_lines=False, skipinitialspace=separator != "\t",
     )  # fmt: skip
     table.index += 1
     table.columns = [name or f"Unnamed: {place}" for place, name in enumerate(names)]
     table = table.iloc[skipped + 1 :]
-    return table[(table != names).any(axis=1)], separator  # joined files repeat their header
+    return table[(table.to_numpy() != np.array(names, object)).any(1)], separator  # joined files repeat their header
 
 
 def _find_header(rows: list[list[str]]) -> tuple[tuple[int, int], int] | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from daskreg.errors import InputError
-from daskreg.labels.table_cells import distinct_cells, first_place, spread_over
+from daskreg.labels.table_cells import distinct_cells, first_place
 
 Columns = Mapping[str, pd.Series]
 
@@ -92,7 +92,7 @@ def _parts(table: pd.DataFrame, text: Columns, numbers: Columns) -> tuple[dict[s
 def _clock(text: Columns, parts: Columns) -> tuple[pd.Series | pd.Timedelta, list[str]]:
     """The time of day, from a column such as 14:30, which is then named, or from those of hours and minutes."""
     for name, column in text.items():
-        if column.count() and distinct_cells(column).str.fullmatch(r"\d{1,2}:\d\d(:\d\d)?").all():
+        if column.count() and all(re.fullmatch(r"\d{1,2}:\d\d(:\d\d)?", cell) for cell in column.dropna()):
             return pd.to_timedelta(column.where(column.str.count(":") == 2, column + ":00")), [name]
     elapsed = pd.Timedelta(0)
     for part in filter(parts.__contains__, _UNITS_IN_A_DAY) if "hour" in parts else ():
@@ -118,7 +118,7 @@ def _as_dates(column: pd.Series, date_format: str | None) -> pd.Series:
     """Dates in UTC without a time zone, and NaT wherever a cell is not one."""
     distinct = distinct_cells(column)
     if date_format is not None:
-        return spread_over(column, distinct, _to_datetime(distinct, date_format))
+        return _spread(column, distinct, _to_datetime(distinct, date_format))
     if len(short := distinct[distinct.str.fullmatch(_SHORT_YEAR)]):
         raise InputError(
             f"The year and the order of a date cannot be told: {first_place(short)}. "
@@ -132,7 +132,11 @@ def _as_dates(column: pd.Series, date_format: str | None) -> pd.Series:
     others = others[[bool(re.fullmatch(f"{_YEAR_FIRST}|{_NAMED_MONTH}", cell, re.IGNORECASE)) for cell in others]]
     # The lenient parser would swap an impossible month with its day.
     others = others[~others.str.match(r"\d{4}[-/.](1[3-9]|[2-9]\d)")]
-    return spread_over(column, distinct, dates.fillna(_to_datetime(others, "mixed")))
+    return _spread(column, distinct, dates.fillna(_to_datetime(others, "mixed")))
+
+
+def _spread(column: pd.Series, distinct: pd.Series, parsed: pd.Series) -> pd.Series:
+    return parsed.set_axis(distinct).reindex(column).set_axis(column.index).rename(column.name)
 
 
 def _to_datetime(text: pd.Series, form: str) -> pd.Series:

@@ -111,7 +111,7 @@ def _is_row_number(name: str) -> bool:
 
 
 def _without(column: pd.Series, markers: frozenset[str]) -> pd.Series:
-    return column.mask(column.str.lower().isin(markers))
+    return column.mask(column.isin([cell for cell in column.dropna().unique().tolist() if cell.lower() in markers]))
 
 
 def _find_keys(labels: pd.DataFrame, times: pd.Series, numbers: Columns) -> list[str]:
