@@ -22,7 +22,7 @@ _MOST_VALUES = 500_000_000
 _CODE_NAME = re.compile(r"(^|[_ ])(id|code|number|no)$|^(station|site|stn|wmo|wban)$", re.IGNORECASE)
 _KEY_NAME = re.compile(r"station|site|sensor|location|member|stn|(^|[_ ])(id|code)$", re.IGNORECASE)
 _PLACE_NAMES = {"lat", "latitude", "lon", "long", "longitude", "elevation", "elev", "altitude", "alt"}
-_AXIS_NAMES = {*_PLACE_NAMES, "level", "plev", "depth", "height"}
+_AXIS_NAMES = {*_PLACE_NAMES, "level", "plev", "depth", "height", "x", "y"}
 _VARIABLE_NAMES = {"variable", "element", "parameter", "quantity"}
 
 
