@@ -118,7 +118,7 @@ class _FromSums:
 
 @dataclass
 class PlainMAP(_FromSums):
-    """Alternating least squares. Its intervals are those of each cell's residuals, and ignore the coefficient's error."""
+    """Alternating least squares. Its intervals come from each cell's residuals alone."""
 
     def fit(self, x, y):
         self._take_sums(x, y)
@@ -174,9 +174,8 @@ class PlainGibbs(_FromSums):
         if self.covariances is None:
             draws = np.array([np.matmul(*self._flattened(core, factors)) for core, factors, _ in self.states])
             offsets = np.ascontiguousarray((draws - self.coefficient).T)
-            self.covariances = (offsets @ offsets.mT)[:, rows, columns].T * ((1 + (rows != columns)) / len(draws))[
-                :, None
-            ]
+            weights = (1 + (rows != columns)) / len(draws)
+            self.covariances = ((offsets @ offsets.mT)[:, rows, columns] * weights).T
         centred = self._centred(x)
         variance = (centred[:, rows] * centred[:, columns]) @ self.covariances + self.variance
         return (_HALF_WIDTH * np.sqrt(variance)).reshape(-1, *self.y_shape)

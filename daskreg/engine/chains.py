@@ -78,6 +78,7 @@ def _reusing_memory() -> Iterator[None]:
     """Suspend, for one segment, the nanny's setting that has glibc return every freed block to the system.
 
     Each sweep's temporaries would be fresh pages, and faulting those in takes longer than the arithmetic.
+    NumPy and LAPACK allocate them, so they cannot come from `maths.buffers` as those of a pass do.
     """
     threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_")
     if not threshold or platform.libc_ver()[0] != "glibc":

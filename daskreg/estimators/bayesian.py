@@ -126,7 +126,7 @@ class BayesianTucker(TuckerModel):
         mean = record.draws.mean()
         principal = principal_form(Tucker(mean, ()), tuple(ranks[counts.argmax()].tolist()))
         self._adopt_fit(space, space.mean_regression(mean, record.draws), principal, predictive, units.worth)
-        self.advice_ = advice(self.posterior_, self.draws, self.checkpoint is not None)
+        self.advice_ = advice(self.posterior_, self.draws, checkpoint is not None, problem.min_rank != problem.max_rank)
         if self.advice_ is not None:
             warnings.warn(self.advice_, ConvergenceWarning, stacklevel=5)
 

@@ -93,7 +93,7 @@ def rank_table(tree: xr.DataTree) -> pd.DataFrame:
     return table.assign(probability=counts[order] / len(flat), mcse=pd.Series(mean_error(visits)))
 
 
-def advice(tree: xr.DataTree, draws: int, has_checkpoint: bool) -> str | None:
+def advice(tree: xr.DataTree, draws: int, has_checkpoint: bool, free_ranks: bool) -> str | None:
     """What has not converged and what to do about it, or None if all is well."""
     names, values = _traces(tree)
     is_rank, reductions, sizes = np.char.startswith(names, "rank["), r_hat(values), bulk_ess(values)
@@ -114,4 +114,6 @@ def advice(tree: xr.DataTree, draws: int, has_checkpoint: bool) -> str | None:
             f"The ranks have not converged: {evidence}. Predictions and coefficients have, so only the probabilities "
             f"of the ranks are rough. {longer} if you need those."
         )
-    return f"The chains have not converged: {evidence}. {longer}, raise warmup, or fix the ranks at rank_."
+    # Below the rank that the data have, each choice of components to leave out is a mode of its own.
+    ranks = "fix the ranks at rank_" if free_ranks else "try higher ranks, or rank='auto'"
+    return f"The chains have not converged: {evidence}. {longer}, raise warmup, or {ranks}."

@@ -1,6 +1,7 @@
 """Intervals and simulations from a model's predictive distribution, labeled and lazy like its predictions."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from math import prod
 from numbers import Real
 from typing import Any
@@ -17,6 +18,9 @@ from daskreg.labels.axes import Axes
 from daskreg.maths.bayes.predictive import Predictive
 from daskreg.maths.buffers import scratch
 from daskreg.maths.tensor import Array, Shape
+
+# With more, computing the prediction twice costs more than adding to it and subtracting from it.
+_FEW_COMPONENTS = 48
 
 
 class IntervalModel(Estimator):
@@ -37,10 +41,13 @@ class IntervalModel(Estimator):
         Without `noise` they are a credible interval for the prediction itself. Lazy if `X` is.
         """
         predictor = Predictor(self._fitted(), self.input_gaps())
-        function = partial(_interval, predictor, self.predictive_, _checked_level(level), noise)
+        function = _Bounds(predictor, self.predictive_, self.predictive_.quantile(_checked_level(level)), noise)
         bounds, samples = self._map(function, X, (2,), dtype)
-        lower, upper = np.moveaxis(bounds, len(samples.dims), 0)
-        return self.y_layout_.wrap(lower, samples), self.y_layout_.wrap(upper, samples)
+        return self._label_bounds(bounds, samples)
+
+    def _label_bounds(self, bounds: Any, leading: Axes) -> tuple[Result, Result]:
+        every = (slice(None),) * len(leading.dims)
+        return self.y_layout_.wrap(bounds[*every, 0], leading), self.y_layout_.wrap(bounds[*every, 1], leading)
 
     def sample_predictive(
         self, X: Data, draws: int = 100, random_state: int = 0, *, dtype: np.dtype | type = np.float64
@@ -56,7 +63,7 @@ class IntervalModel(Estimator):
         self, function: Any, X: Data, extra: Shape, dtype: np.dtype | type, numbered: bool = False
     ) -> tuple[Any, Axes]:
         x, samples = self.x_layout_.read(X)
-        arrays = [x, np.arange(prod(samples.shape)).reshape(samples.shape)][: 1 + numbered]
+        arrays = [x, np.arange(prod(samples.shape)).reshape(samples.shape)] if numbered else [x]
         values = map_rows(
             function,
             arrays,
@@ -82,8 +89,7 @@ class IntervalModel(Estimator):
             sample_axes=len(axes.dims),
             row_bytes=8 * predictive.quantile_draws * len(predictive.noise_std),
         )
-        lower, upper = np.moveaxis(bounds, len(axes.dims), 0)
-        return self.y_layout_.wrap(lower, axes), self.y_layout_.wrap(upper, axes)
+        return self._label_bounds(bounds, axes)
 
     @property
     def noise_std_(self) -> Result:
@@ -103,16 +109,36 @@ def _std(gaps: InputGaps, predictive: Predictive, noise: bool, x: Array, out: Ar
     return predictive.std(gaps(x), noise, out=out)
 
 
-def _interval(
-    predictor: Predictor, predictive: Predictive, level: float, noise: bool, x: Array, out: Array | None = None
-) -> Array:
-    shape = len(x), len(predictive.noise_std)
-    bounds = np.empty((len(x), 2, shape[1])) if out is None else out.reshape(len(x), 2, -1)
-    half_width = predictive.std(predictor.gaps(x), noise, predictive.quantile(level), scratch(shape, float))
-    centre = predictor(x, bounds[:, 1])
-    np.subtract(centre, half_width, out=bounds[:, 0])
-    centre += half_width
-    return bounds
+@dataclass(frozen=True)
+class _Bounds:
+    """From (n, P) inputs to (n, 2, Q) bounds, which are `times` the standard deviation either side."""
+
+    predictor: Predictor
+    predictive: Predictive
+    times: float
+    noise: bool
+
+    def __call__(self, x: Array, out: Array | None = None) -> Array:
+        x, regression, cells = self.predictor.gaps(x), self.predictor.regression, len(self.predictive.noise_std)
+        if self._matrix is not None:
+            terms = [regression.transform(x), np.ones((len(x), 1)), self.predictive.series_terms(x)]
+            with np.errstate(invalid="ignore"):
+                return np.asarray(np.matmul(np.concatenate(terms, 1), self._matrix, out=out))
+        bounds = np.empty((len(x), 2, cells)) if out is None else out.reshape(len(x), 2, cells)
+        half_width = self.predictive.std(x, self.noise, self.times, scratch((len(x), cells), float))
+        centre = regression.predict_from_scores(regression.transform(x), bounds[:, 1])
+        np.subtract(centre, half_width, out=bounds[:, 0])
+        centre += half_width
+        return bounds
+
+    @cached_property
+    def _matrix(self) -> Array | None:
+        """What gives both bounds in one product, which writes each value once."""
+        regression, series = self.predictor.regression, self.predictive.series
+        if series is None or not self.noise or len(regression.tucker.core) > _FEW_COMPONENTS:
+            return None
+        half_width = self.times * series.weights
+        return np.concatenate([np.concatenate([regression.affine, side * half_width]) for side in (-1, 1)], 1)
 
 
 def _sample(gaps: InputGaps, predictive: Predictive, draws: int, seed: int, x: Array, rows: Array) -> Array:

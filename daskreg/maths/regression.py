@@ -40,7 +40,7 @@ class Regression:
         core, factors = self.tucker.core, self.tucker.factors[1:]
         with np.errstate(invalid="ignore"):
             if len(core) <= _FEW_COMPONENTS or 2 * core[0].size > len(self.outputs.centre):
-                return np.asarray(np.matmul(np.column_stack([scores, np.ones(len(scores))]), self._affine, out=out))
+                return np.asarray(np.matmul(np.column_stack([scores, np.ones(len(scores))]), self.affine, out=out))
             small = (scores @ core.reshape(len(core), -1)).reshape(-1, *core.shape[1:])
             cells = mode_products(small, factors, 1).reshape(len(scores), len(self.outputs.centre))
         if (inverse_gain := self.outputs.inverse_gain) is not None:
@@ -51,7 +51,7 @@ class Regression:
         return self.predict_from_scores(self.transform(x))
 
     @cached_property
-    def _affine(self) -> Array:
+    def affine(self) -> Array:
         """The output pattern of each component in the user's units, and last the centre: (R0 + 1, Q)."""
         core = self.tucker.core
         patterns = mode_products(core, self.tucker.factors[1:], 1).reshape(len(core), -1)
@@ -65,7 +65,7 @@ class Regression:
         weights = np.eye(len(self.tucker.core)) if first is None else first
         if self.inputs.gain is not None:
             weights = weights * self.inputs.gain[:, None]
-        coefficients: Array = weights @ self._affine[:-1]
+        coefficients: Array = weights @ self.affine[:-1]
         if self.inputs.mask is not None:
             coefficients[self.inputs.mask] = np.nan
         if self.outputs.mask is not None:

@@ -142,6 +142,23 @@ def test_monitored_coefficients_are_those_of_the_model(uninterrupted):
         assert trace.mean() == pytest.approx(uninterrupted.coef_[place])
 
 
+def test_the_mean_drops_only_components_that_monte_carlo_error_hides(rng):
+    x = rng.normal(size=(300, 8, 8)) * np.geomspace(0.3, 3, 8)
+    signal = np.einsum("nij,i,j,k,l->nkl", x, *rng.normal(size=(4, 8)))
+    model = fit(x, (signal + rng.normal(size=signal.shape)) * np.geomspace(1e-3, 1e3, 8), rank=(1, 1, 1, 1))
+    draws = np.array([model.predictive_.draws.tucker(index).expand() for index in range(220)])
+    assert len(model.regression_.tucker.core) <= 2
+    assert np.abs((model.coef_ - draws.mean(0)) / draws.std(0)).max() < 0.15
+
+
+def test_chains_from_any_rank_find_a_high_one_whose_slices_are_long(rng):
+    """A guessed slice of 256 entries would never be accepted."""
+    x, rank = rng.normal(size=(400, 16)), (16, 16, 5)
+    coefficient = rng.normal(size=rank) @ np.linalg.qr(rng.normal(size=(12, 5))).Q.T * 0.1
+    model = fit(x, np.tensordot(x, coefficient, 1) + rng.normal(size=(400, 16, 12)), rank=(16, 16, "auto"), chains=4)
+    assert (np.median(model.posterior_["posterior"]["rank"].values, 1) == rank).all()
+
+
 def test_the_rank_posterior_counts_the_draws(uninterrupted):
     table, ranks = uninterrupted.rank_posterior_, uninterrupted.posterior_["posterior"]["rank"].values
     assert tuple(table.iloc[0, :3]) == uninterrupted.rank_ == (1, 1, 1)

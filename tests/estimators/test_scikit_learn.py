@@ -13,12 +13,12 @@ INAPPLICABLE = {
     "check_fit1d": "X may be of any order, so a vector is one input for each sample.",
     "check_sample_weight_equivalence_on_dense_data": "It passes Y as y=, and cv as a list of splits.",
 }
+LINEAR = [dr.HOLRR(), dr.Ridge(1.0), dr.ReducedRank(1, 1.0), dr.KernelHOLRR("full", 0.1, gamma=0.1)]
+TUCKER = [dr.TuckerMAP(), dr.BayesianTucker(chains=2, warmup=10, draws=10)]
 
 
-@parametrize_with_checks(
-    [dr.HOLRR(), dr.Ridge(1.0), dr.ReducedRank(1, 1.0), dr.KernelHOLRR("full", 0.1, gamma=0.1)],
-    expected_failed_checks=lambda _: INAPPLICABLE,
-)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(LINEAR + TUCKER, expected_failed_checks=lambda _: INAPPLICABLE)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -1,5 +1,7 @@
 """What `TuckerMAP` and `BayesianTucker` share, tested on the quicker of the two wherever that will do."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -188,6 +190,38 @@ def test_another_models_moments_give_the_same_fit():
     np.testing.assert_allclose(from_moments.predict(x_new), dr.TuckerMAP(RANK).fit(x, y).predict(x_new), atol=0.01)
     with pytest.raises(InputError, match="lack the Gram"):
         dr.TuckerMAP().fit_moments(dr.Ridge(1.0).fit(x, y).moments_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_below_the_true_rank_neither_rounding_nor_the_seed_picks_the_optimum(seed):
+    x, y, x_new, *_ = simulate(seed=seed)
+    first, second = (dr.HOLRR().fit(x[half], y[half]).moments_ for half in (slice(90), slice(90, None)))
+    merged = dr.TuckerMAP((1, 1, 1, 1), noise="iid", random_state=seed + 1).fit_moments(first.merge(second))
+    np.testing.assert_allclose(merged.predict(x_new), dr.TuckerMAP((1, 1, 1, 1), noise="iid").fit(x, y).predict(x_new))
+
+
+def test_wide_inputs_with_gaps_in_y_are_never_squared(rng):
+    x = rng.normal(size=(30, 6000))
+    y = np.outer(x[:, :3000].sum(1), np.arange(4.0))
+    y[3, 2] = np.nan
+    tracemalloc.start()
+    dr.TuckerMAP((1, 1), missing="impute").fit(x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 6000**2 / 3
+
+
+@pytest.mark.parametrize("noise", [True, False])
+def test_bounds_are_the_prediction_and_a_multiple_of_its_spread_over_the_draws(noise):
+    x, y, x_new, *_ = simulate(samples=2000)
+    model = quick_bayes(rank=RANK).fit(x, y)
+    draws = model.predictive_.draws
+    effects = [np.tensordot(x_new - x.mean(0), draws.tucker(index).expand(), 2) for index in range(len(draws))]
+    std = np.sqrt(np.var(effects, 0, ddof=1) + (noise + 1 / 2000 / model.evidence_weight_) * model.noise_std_**2)
+    np.testing.assert_allclose(model.predict_std(x_new, noise=noise), std, rtol=0.01 if noise else 1e-9)
+    lower, upper = model.predict_interval(x_new, noise=noise)
+    np.testing.assert_allclose((upper + lower) / 2, model.predict(x_new))
+    np.testing.assert_allclose((upper - lower) / 2, 1.961 * model.predict_std(x_new, noise=noise), rtol=1e-3)
 
 
 def test_stated_priors_give_the_conjugate_posterior(rng, tmp_path):

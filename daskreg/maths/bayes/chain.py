@@ -19,7 +19,7 @@ SEGMENT_SWEEPS = 100
 _VALUES_PER_SWEEP = 2048
 _FEWEST_KEPT = 25
 # Once the ranks have been found, column moves need not be tried so often.
-_LATER_EFFORT = 0.3
+_CLIMBING_SWEEPS, _LATER_EFFORT = 200, 0.5
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,9 @@ class Sampler:
         # Rounding follows the memory layout, which a checkpoint or a transfer may have changed.
         state = State(state.core.copy(), tuple(f.copy() for f in state.factors), *state.variances)
         states, errors = [], []
+        effort = 1.0 if span.start < min(0, _CLIMBING_SWEEPS - self.warmup) else _LATER_EFFORT
         for _ in span:
-            state, squared_error = sweep(state, self.problem, rng, _LATER_EFFORT if span.start >= 0 else 1.0)
+            state, squared_error = sweep(state, self.problem, rng, effort)
             if span.start >= 0:
                 states.append(state)
                 errors.append(squared_error)

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.random import Generator
 
 from daskreg.maths.bayes.angular import AngularGaussian
-from daskreg.maths.bayes.gaussian import Gaussian
+from daskreg.maths.bayes.conditionals import CoreDesign, slices_design
 from daskreg.maths.bayes.matrices import complement, eigenpairs, kronecker_values, spectrum, times_kronecker
 from daskreg.maths.bayes.slice_moves import ModeTarget
 from daskreg.maths.linalg import EPSILON
-from daskreg.maths.tensor import Array
+from daskreg.maths.tensor import Array, mode_product
 
 # A proposed log strength is uniform within one of this many cells.
 _CELLS = 96
@@ -39,14 +39,13 @@ def log_prior_gain(strengths: Array, size: int, new: Array) -> Array:
 class ColumnAim:
     """The evidence for a new column, as if the entries of its slice were independent.
 
-    Along a unit direction q, entry k has the score q · `scores[:, k]`. It falls in a bin b, where its
-    information is `levels[b]` (qᵀ `rows` q − `refitted[b]` · (q `overlaps`)²).
+    An entry is a pair (o, j): o for the other inputs, if they are coupled to this mode, and j for the rest. Along
+    a unit direction q its score is q · `scores[o, :, j]`. Its information, once the present slices are refitted,
+    is `levels[j]` (qᵀ `rows[o]` q − (q `overlaps[o]`)² · `refitted[:, j]`).
     """
 
     complement: Array
     scores: Array
-    bins: Array
-    counts: Array
     levels: Array
     rows: Array
     overlaps: Array
@@ -56,60 +55,65 @@ class ColumnAim:
     log_priors: Array
 
     @classmethod
-    def of(cls, target: ModeTarget, factor: Array, strengths: Array, slices: Array) -> "ColumnAim":
-        """`slices` are the posterior mean under `factor`."""
-        design, free, ratio = target.approximation, complement(factor), target.core_variance / target.noise_variance
-        spectra = [gram.spectrum() for gram in design.columns]
-        scores = free.T.dot(target.design.residual(factor, slices))
-        scores = times_kronecker(scores, [axis.vectors for axis in spectra])
-        scores *= sqrt(target.factor_variance * ratio / target.noise_variance)
+    def of(cls, target: ModeTarget, factor: Array, strengths: Array, given: CoreDesign, slices: Array) -> "ColumnAim":
+        """`given` is the design of the slices under `factor`, and `slices` are their posterior mean."""
+        design, free, ratio = target.design, complement(factor), target.core_variance / target.noise_variance
+        latent, *spectra = (gram.spectrum() for gram in given.grams)
+        own = design.between(free, free)
+        others = spectrum(own.trace(axis1=0, axis2=2)).vectors
+        rows = np.einsum("aobp,po->oab", mode_product(own, others.T, 1), others)
+        overlaps = mode_product(design.between(free, factor), others.T, 1).reshape(len(own), len(others), -1)
+        overlaps = overlaps.swapaxes(0, 1) @ latent.vectors
 
+        scores = free.T.dot(design.residual(factor, slices))
+        scores = times_kronecker(scores, [others, *(axis.vectors for axis in spectra)])
+        scores = scores.reshape(len(own), len(others), -1).swapaxes(0, 1).copy()
+        scores *= sqrt(target.factor_variance * ratio / target.noise_variance)
         values = kronecker_values(spectra) * ratio
-        logs = np.log(np.maximum(values, 1e-6 * values.max() or 1.0))
-        bins = ((logs - logs.min()) / _BIN).astype(int)
-        counts = np.bincount(bins)
-        levels = np.bincount(bins, values) / np.maximum(counts, 1)
-        weighed = design.weigh_rows(factor)
-        held, axes = spectrum(factor.T.dot(weighed))
-        refitted = levels[:, None] / (1 + levels[:, None] * held)
-        rows, overlaps = free.T.dot(design.weigh_rows(free)), free.T.dot(weighed).dot(axes)
+        levels, refitted = values * target.factor_variance, values / (1 + latent.values[:, None] * values)
 
         # Far enough below the strength that the data can just detect, the prior has little mass left.
-        detected = target.factor_variance * sqrt(values.dot(values)) * rows.trace() / len(rows)
+        detected = sqrt(levels.dot(levels) * np.vdot(rows, rows) / len(own))
         edges = np.linspace(-log(max(detected, 1 / strengths[0])) - 7, log(strengths[0]), _CELLS + 1)
         candidates = np.exp((edges[1:] + edges[:-1]) / 2)
         log_priors = log_prior_gain(strengths, len(factor), candidates)
-        levels *= target.factor_variance
-        return cls(free, scores, bins, counts, levels, rows, overlaps, refitted, edges, candidates, log_priors)
+        return cls(free, scores, levels, rows, overlaps, refitted, edges, candidates, log_priors)
 
     def along(self, directions: Array) -> tuple[Array, Array]:
-        """Each bin's information and sum of squared scores, averaged over the columns of `directions`."""
-        along = np.vdot(directions, self.rows.dot(directions))
-        information = along - self.refitted.dot((self.overlaps.T.dot(directions) ** 2).sum(1))
-        squares = np.bincount(self.bins, (directions.T.dot(self.scores) ** 2).sum(0))
-        return self.levels * np.maximum(information, 0) / directions.shape[1], squares / directions.shape[1]
+        """Each entry's information and squared score, averaged over the orthonormal rows of `directions`."""
+        own = ((directions @ self.rows) * directions).sum((1, 2))
+        information = own[:, None] - ((directions @ self.overlaps) ** 2).sum(1).dot(self.refitted)
+        squares = ((directions @ self.scores) ** 2).sum(1)
+        return np.maximum(information, 0) * (self.levels / len(directions)), squares / len(directions)
 
     def log_chances(self, information: Array, squares: Array) -> Array:
         """Of each cell, up to a constant."""
-        growth = 1 + self.candidates[:, None] * information
-        chances: Array = self.candidates * (1 / growth).dot(squares) - np.log(growth).dot(self.counts)
-        return chances / 2 + self.log_priors
+        information = information.ravel()
+        logs = np.log(np.maximum(information, 1e-6 * information.max() or 1.0))
+        bins = ((logs - logs.min()) / _BIN).astype(int)
+        counts = np.bincount(bins)
+        growth = 1 + self.candidates[:, None] * (np.bincount(bins, information) / np.maximum(counts, 1))
+        gains = self.candidates * (1 / growth).dot(np.bincount(bins, squares.ravel())) - np.log(growth).dot(counts)
+        return np.asarray(gains / 2 + self.log_priors)
 
     def directions(self) -> AngularGaussian:
         """The evidence is expanded to second order, about the best direction and strength found so far."""
-        guess = np.eye(len(self.rows))
+        guess = np.eye(self.rows.shape[1])
+        if len(guess) == 1:
+            return AngularGaussian(guess, np.ones(1))
         for _ in range(_AIMING_ROUNDS):
             information, squares = self.along(guess)
             strength = self.candidates[self.log_chances(information, squares).argmax()]
             weights = strength / (1 + strength * information)
-            prices = self.levels * weights * (self.counts + weights * squares)
-            costs = prices.sum() * self.rows - (self.overlaps * prices.dot(self.refitted)).dot(self.overlaps.T)
-            values, axes = eigenpairs(costs - (self.scores * weights[self.bins]).dot(self.scores.T))
-            guess = axes[:, :1]
+            prices = self.levels * weights * (1 + weights * squares)
+            costs = prices.sum(1)[:, None, None] * self.rows - (self.scores * weights[:, None]) @ self.scores.mT
+            costs -= (self.overlaps * prices.dot(self.refitted.T)[:, None]) @ self.overlaps.mT
+            values, axes = eigenpairs(costs.sum(0))
+            guess = axes.T[:1]
         return AngularGaussian.like_bingham(axes, values)
 
     def cell_chances(self, direction: Array) -> Array:
-        logs = self.log_chances(*self.along(direction[:, None]))
+        logs = self.log_chances(*self.along(direction[None]))
         chances = np.exp(logs - logs.max())
         # The even share covers strengths that the approximation underrates.
         mixed: Array = 0.9 * chances / chances.sum() + 0.1 / _CELLS
@@ -141,20 +145,17 @@ def move_column(target: ModeTarget, factor: Array, slices: Array, grow: bool, od
         return slices
     columns = factor.dot(axes)
     fewer, strengths, weakest = (columns, strengths, 0.0) if grow else (columns[:, 1:], strengths[1:], strengths[0])
-    smaller = _slices_posterior(target, fewer)
-    aim = ColumnAim.of(target, fewer, strengths, smaller.mean())
+    given = slices_design(target.design, fewer)
+    smaller = given.posterior(target.core_variance, target.noise_variance)
+    aim = ColumnAim.of(target, fewer, strengths, given, smaller.mean())
     if grow:
         column, weakest, log_density = aim.draw(rng)
         columns = np.column_stack([column * sqrt(weakest * variance), fewer])
     else:
         log_density = aim.log_density(columns[:, 0] / sqrt(weakest * variance), weakest)
-    larger = _slices_posterior(target, columns)
+    larger = slices_design(target.design, columns).posterior(target.core_variance, target.noise_variance)
     log_ratio = larger.log_evidence(target.core_variance) - smaller.log_evidence(target.core_variance)
     log_ratio += log_prior_gain(strengths, size, np.array([weakest]))[0] + log(odds) - log_density
     if -rng.exponential() >= (log_ratio if grow else -log_ratio):
         return slices
     return (larger if grow else smaller).draw(rng)
-
-
-def _slices_posterior(target: ModeTarget, factor: Array) -> Gaussian:
-    return target.design.given(factor).posterior(target.core_variance, target.noise_variance)

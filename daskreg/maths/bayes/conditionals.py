@@ -79,9 +79,10 @@ class SeparableDesign:
             return DenseGaussian.update(prior, gram / noise_variance, shift)
         return KroneckerGaussian.update(prior, (self.rows, spectrum(gram)), shift, noise_variance)
 
-    def given(self, factor: Array) -> CoreDesign:
-        """The design of the slices."""
-        return CoreDesign(factor.T.dot(self.cross), (Gram(factor.T.dot(self.weigh_rows(factor))), *self.columns))
+    def between(self, left: Array, right: Array) -> Array:
+        """As for a `CoupledDesign`, with a single entry for the other inputs."""
+        products: Array = left.T.dot(self.weigh_rows(right))
+        return products[:, None, :, None]
 
     def weigh_rows(self, matrix: Array) -> Array:
         if self.rows is None:
@@ -104,36 +105,34 @@ class CoupledDesign:
 
     cross: Array
     gram: Array  # (size, size, others, others): XᵀX in the other input factors' coordinates.
-    output_grams: Sequence[Gram]
+    columns: Sequence[Gram]  # Those of the output factors.
 
     @classmethod
-    def of(cls, statistics: Statistics, mode: int, output_grams: Sequence[Gram]) -> "CoupledDesign":
+    def of(cls, statistics: Statistics, mode: int, columns: Sequence[Gram]) -> "CoupledDesign":
         """From statistics already projected on every factor but that of `mode`."""
         shape = statistics.input_shape
         split = (prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :]))
         gram = statistics.gram().reshape(split + split).transpose(1, 4, 0, 2, 3, 5).copy()
         gram = gram.reshape(shape[mode], shape[mode], split[0] * split[2], -1)
-        return cls(unfold(statistics.cross(), mode), gram, output_grams)
+        return cls(unfold(statistics.cross(), mode), gram, columns)
 
     def posterior(self, slices: Array, prior: float | CanonicalNormal, noise_variance: float) -> Gaussian:
         size, others, rank = len(self.gram), self.gram.shape[-1], len(slices)
         core = slices.reshape(rank * others, -1)
-        pairs = times_grams(core, self.output_grams).dot(core.T).reshape(rank, others, rank, others)
+        pairs = times_grams(core, self.columns).dot(core.T).reshape(rank, others, rank, others)
         weights = pairs.transpose(1, 3, 0, 2).reshape(others**2, -1) / noise_variance
         blocks = self.gram.reshape(size**2, -1).dot(weights).reshape(size, size, rank, rank)
         information = blocks.transpose(0, 2, 1, 3).reshape(size * rank, -1)
         return DenseGaussian.update(prior, information, self.cross.dot(slices.T) / noise_variance)
 
-    def given(self, factor: Array) -> CoreDesign:
-        """The design of the slices."""
-        gram = project_modes(self.gram, (factor, factor), 0).transpose(0, 2, 1, 3)
-        latent = Gram(gram.reshape(len(gram) * gram.shape[1], -1))
-        return CoreDesign(factor.T.dot(self.cross), (latent, *self.output_grams))
+    def between(self, left: Array, right: Array) -> Array:
+        """XᵀX for two choices of the factor, as (left columns, others, right columns, others)."""
+        return project_modes(self.gram, (left, right), 0).transpose(0, 2, 1, 3)
 
     def residual(self, factor: Array, slices: Array) -> Array:
         """The gradient of minus half the squared error with respect to F Z."""
         size, others = len(self.gram), self.gram.shape[-1]
-        weighed = times_grams(slices.reshape(len(slices) * others, -1), self.output_grams).reshape(slices.shape)
+        weighed = times_grams(slices.reshape(len(slices) * others, -1), self.columns).reshape(slices.shape)
         gram = self.gram.transpose(0, 2, 1, 3).reshape(size * others, -1)
         residual: Array = self.cross - (gram @ (factor @ weighed).reshape(size * others, -1)).reshape(size, -1)
         return residual
@@ -142,11 +141,17 @@ class CoupledDesign:
         """An approximation by partial traces, good enough to aim proposals."""
         rows, others = self.gram.trace(axis1=2, axis2=3), self.gram.trace()
         total = rows.trace() or 1.0
-        return SeparableDesign(self.cross, spectrum(rows / total), (Gram(others), *self.output_grams))
+        return SeparableDesign(self.cross, spectrum(rows / total), (Gram(others), *self.columns))
 
 
 Design = SeparableDesign | CoupledDesign
 FactorUpdate = Callable[[int, Design, Array], tuple[Array, Array]]
+
+
+def slices_design(design: Design, factor: Array) -> CoreDesign:
+    """Equation (5) for the core unfolded along the mode of `design`, were that to have this `factor`."""
+    gram = design.between(factor, factor)
+    return CoreDesign(factor.T.dot(design.cross), (Gram(gram.reshape(len(gram) * gram.shape[1], -1)), *design.columns))
 
 
 def update_factors(

@@ -129,7 +129,7 @@ class Data:
         latent = self.statistics.on_inputs([factor for factor in fit.factors[:inputs] if factor is not None])
         count = prod(fit.rank[:inputs])
         patterns = mode_products(fit.core * self.x_scale, fit.factors[inputs:], inputs).reshape(count, -1)
-        pull = latent.cross().reshape(count, -1) - latent.gram() @ patterns / 2
+        pull = latent.cross().reshape(count, -1) - latent.gram_times(patterns) / 2
         shape = (count, *self.statistics.output_shape)
         return patterns.reshape(shape), pull.reshape(shape)
 

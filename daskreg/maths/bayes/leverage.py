@@ -8,6 +8,7 @@ is tried on typical inputs when the model is fitted, and kept only if it changes
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 from numpy.random import Generator
 
 from daskreg.maths.bayes.draws import Draws, spread
@@ -15,6 +16,8 @@ from daskreg.maths.tensor import Array
 
 _DRAWS, _DIRECTIONS = 32, 16
 _MOST_FEATURES = 4096
+# A cell whose level, over its noise, is below this share of the highest is given that share.
+_LEAST_RATIO = 1e-4
 # The root mean square, and the largest, relative change in the widths of the trial intervals.
 _TYPICAL_ERROR, _WORST_ERROR = 0.004, 0.03
 
@@ -29,6 +32,31 @@ class Leverage:
     def of(self, features: Array) -> Array:
         scores = features @ self.root
         return np.asarray(np.vecdot(scores, scores))
+
+
+@dataclass(frozen=True)
+class StdSeries:
+    """sqrt(rest[q] + leverage · levels[q]) as a matrix product, since a root for each value costs more than writing it.
+
+    Over sqrt(rest) it is sqrt(1 + leverage · ratio), which is interpolated in the logarithm of the ratio. That is
+    right to about one part in a thousand, whatever the leverage.
+    """
+
+    ratios: Array
+    weights: Array  # (ratios, Q)
+
+    @classmethod
+    def of(cls, levels: Array, rest: Array) -> "StdSeries":
+        ratios = np.divide(levels, rest, out=np.zeros_like(rest), where=rest > 0)
+        logs = np.log(np.maximum(ratios, _LEAST_RATIO * ratios.max() or 1.0))
+        lowest, highest = logs[rest > 0].min(), logs.max()
+        middle, reach = (highest + lowest) / 2, max((highest - lowest) / 2, 0.01)
+        nodes, places = chebpts1(3 + int(1.7 * reach)), np.clip((logs - middle) / reach, -1, 1)
+        weights = np.linalg.solve(*(chebvander(points, len(nodes) - 1).T for points in (nodes, places)))
+        return cls(np.exp(middle + reach * nodes), weights * np.sqrt(rest))
+
+    def terms(self, leverages: Array) -> Array:
+        return np.asarray(np.sqrt(1 + leverages[:, None] * self.ratios))
 
 
 def fit_leverage(

@@ -54,12 +54,11 @@ def pilot_fit(data: Data, specification: Specification, rng: Generator) -> Point
     """
     fit = _generous_fit(data, specification)
     caps = fit.state.rank
-    # The long-run corrections weigh the evidence, which matters on the way only if there are ranks to choose.
-    rounds, on_the_way = (_SEARCH_ROUNDS, data) if single_steps(fit.problem) else (1, replace(data, contrasts=None))
-    for _ in range(rounds):
+    searching = bool(single_steps(fit.problem))
+    for _ in range(_SEARCH_ROUNDS if searching else 1):
         capped = replace(fit.problem, max_rank=caps)
         fit = replace(fit, state=anneal(fit.state, capped, single_steps(capped), (0.0,), rng))
-        fit = _with_noise_of([fit.state], fit, on_the_way, specification)
+        fit = _with_noise_of([fit.state], fit, data, specification, long_run=searching)
     if specification.noise is not None:
         return fit
     # A best fit leaves too little noise along its own directions. Posterior draws leave the right amount.
@@ -124,11 +123,16 @@ def _cautious_fit(fit: PointFit, data: Data, specification: Specification, rng: 
     return PointFit(problem, units, anneal(start, problem, single_steps(problem), (0.0,), rng))
 
 
-def _with_noise_of(states: list[State], fit: PointFit, data: Data, specification: Specification) -> PointFit:
-    """`fit`, posed with the Σ_E that the residuals of `states` suggest."""
+def _with_noise_of(
+    states: list[State], fit: PointFit, data: Data, specification: Specification, long_run: bool = True
+) -> PointFit:
+    """`fit`, posed with the Σ_E that the residuals of `states` suggest.
+
+    The `long_run` corrections weigh the evidence, so a provisional fit needs them only to choose ranks.
+    """
     draws = fit.units.draws(states)
     last, used = draws.tucker(-1), specification.noise or data.residual_noise(draws)[1]
-    if specification.noise is not None or data.contrasts is None:
+    if specification.noise is not None or data.contrasts is None or not long_run:
         return fit.in_units(standard_units(data, used, last), data, specification)
     noise, scores, freedom = used, data.scores(draws), data.contrast_freedom
     used = long_run_noise(noise, scores, freedom, data.output_grams)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy.special import stdtrit
 
 from daskreg.maths.bayes.draws import Draws, spread
-from daskreg.maths.bayes.leverage import Leverage, fit_leverage
+from daskreg.maths.bayes.leverage import Leverage, StdSeries, fit_leverage
 from daskreg.maths.encoding import Encoding
 from daskreg.maths.tensor import Array, mode_products, project
 
@@ -17,8 +17,8 @@ from daskreg.maths.tensor import Array, mode_products, project
 _VARIANCE_DRAWS = 256
 # Fewer will do for a variance that is this slight beside the noise.
 _ROUGH_DRAWS, _SLIGHT = 24, 0.01
-# With more pairs of features than this, predicting with each draw is quicker than using their covariances.
-_MOST_PAIRS = 4096
+# With more features than this, predicting with each draw is quicker than using their covariances.
+_FEW_FEATURES = 64
 # Quantiles use at least the fewest draws, and more while one input cell's coefficients fit the budget.
 _FEWEST_QUANTILE_DRAWS, _VALUES = 200, 1 << 23
 
@@ -58,15 +58,20 @@ class Predictive:
 
     def std(self, x: Array, noise: bool = True, times: float = 1.0, out: Array | None = None) -> Array:
         """The (n, Q) standard deviation of new outputs or, without `noise`, of their mean, `times` a number."""
-        features = self._features(x)
-        if noise and self.leverage is not None:
-            terms = np.full((len(x), 2), times**2)
-            terms[:, 0] *= self.leverage.of(features)
-            variance = np.matmul(terms, self._levels, out=out)
-        else:
-            rest = (noise + self.intercept_share) * self.noise_std**2
-            variance = np.multiply(self._variance(features) + rest, times**2, out=out)
+        if noise and self.series is not None:
+            return np.asarray(np.matmul(self.series_terms(x) * times, self.series.weights, out=out))
+        rest = (noise + self.intercept_share) * self.noise_std**2
+        variance = np.multiply(self._variance(self._features(x)) + rest, times**2, out=out)
         return np.sqrt(variance, out=variance)
+
+    @cached_property
+    def series(self) -> StdSeries | None:
+        """Where the shortcut holds, `std` is `series_terms` times the weights of this."""
+        return self.leverage and StdSeries.of(self.leverage.levels, (1 + self.intercept_share) * self.noise_std**2)
+
+    def series_terms(self, x: Array) -> Array:
+        assert self.leverage is not None and self.series is not None
+        return self.series.terms(self.leverage.of(self._features(x)))
 
     def with_leverage(self, trials: Array, rng: Generator) -> "Predictive":
         """With the shortcut for `std`, if it holds on `trials`, which are typical centred features."""
@@ -133,10 +138,8 @@ class Predictive:
     @property
     def _pairs(self) -> int:
         """How many pairs of features there are, if few enough for `_covariances`."""
-        pairs, cells = len(self.x_mean) ** 2, len(self.noise_std)
-        return (
-            pairs if pairs <= _MOST_PAIRS and max(pairs, len(self.x_mean) * _VARIANCE_DRAWS) * cells <= _VALUES else 0
-        )
+        features, cells = len(self.x_mean), len(self.noise_std)
+        return features**2 if features <= _FEW_FEATURES and _VARIANCE_DRAWS * features * cells <= _VALUES else 0
 
     @cached_property
     def _covariances(self) -> Array | None:
@@ -147,12 +150,6 @@ class Predictive:
         offsets = (self._effects(draws, np.eye(len(self.x_mean))) * self._unit).T
         offsets -= offsets.mean(2, keepdims=True)
         return np.asarray((offsets @ offsets.mT).reshape(len(offsets), -1).T / max(len(draws) - 1, 1))
-
-    @cached_property
-    def _levels(self) -> Array:
-        """The variance for each unit of leverage, and the rest."""
-        assert self.leverage is not None
-        return np.array([self.leverage.levels, (1 + self.intercept_share) * self.noise_std**2])
 
     @cached_property
     def _quantile_draws(self) -> Draws:

@@ -14,8 +14,8 @@ from daskreg.maths.bayes.model import Prior, State
 from daskreg.maths.linalg import EPSILON
 from daskreg.maths.tensor import Array, fold, unfold
 
-# Up to this many degrees of freedom, a Wishart matrix is drawn most quickly from its definition.
-_FEW_FREEDOMS = 64
+# Up to this many normal values, a Wishart matrix is drawn most quickly from its definition.
+_FEW_VALUES = 1024
 
 
 def change_basis(short: Array, long: Array, rng: Generator) -> tuple[Array, Array]:
@@ -42,7 +42,7 @@ def change_basis(short: Array, long: Array, rng: Generator) -> tuple[Array, Arra
 
 
 def _wishart(freedom: int, size: int, rng: Generator) -> Array:
-    if freedom <= max(size, _FEW_FREEDOMS):
+    if freedom <= max(size, _FEW_VALUES // size):
         root = rng.standard_normal((size, freedom))
     else:  # Bartlett's decomposition.
         root = np.tril(rng.standard_normal((size, size)), -1)

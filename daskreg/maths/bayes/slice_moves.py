@@ -9,7 +9,7 @@ the changed one is immaterial.
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import log, sqrt
 
 import numpy as np
@@ -49,14 +49,17 @@ class ModeTarget:
     """The distribution of one mode's slices, given the other factors and the variances."""
 
     design: Design
-    approximation: SeparableDesign
     factor_variance: float
     core_variance: float
     noise_variance: float
 
     @classmethod
     def at(cls, state: State, design: Design, factor_variance: float) -> "ModeTarget":
-        return cls(design, design.separable(), factor_variance, state.core_variance, state.noise_variance)
+        return cls(design, factor_variance, state.core_variance, state.noise_variance)
+
+    @cached_property
+    def approximation(self) -> SeparableDesign:
+        return self.design.separable()
 
     def factor_posterior(self, slices: Array) -> Gaussian:
         return self.design.posterior(slices, self.factor_variance, self.noise_variance)

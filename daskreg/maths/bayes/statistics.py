@@ -68,6 +68,9 @@ class Sums:
     def gram(self) -> Array:
         return self.sxx.reshape(prod(self.input_shape), -1)
 
+    def gram_times(self, matrix: Array) -> Array:
+        return np.asarray(self.gram() @ matrix)
+
     def cross(self) -> Array:
         return self.sxy
 
@@ -125,6 +128,10 @@ class Rows:
         flat = self._flat_x
         gram: Array = flat.T @ flat
         return gram
+
+    def gram_times(self, matrix: Array) -> Array:
+        """Without XᵀX, which wide X has no room for."""
+        return np.asarray(self._flat_x.T @ (self._flat_x @ matrix))
 
     def cross(self) -> Array:
         cross: Array = self._flat_x.T @ self.y.reshape(len(self.y), -1)

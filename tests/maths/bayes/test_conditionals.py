@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 from benchmarks.literal_gibbs import core_design, input_design, output_design
-from daskreg.maths.bayes.conditionals import update_factors
+from daskreg.maths.bayes.conditionals import slices_design, update_factors
 from daskreg.maths.bayes.gaussian import CanonicalNormal
 from daskreg.maths.bayes.model import Prior, State, TuckerProblem
 from daskreg.maths.bayes.statistics import Rows, Sums
@@ -79,7 +79,7 @@ def test_every_conditional_of_a_sweep_is_the_posters(inputs, outputs, samples, a
         posterior = check(lambda prior: design.posterior(slices, prior, NOISE_VARIANCE), *literal, stated, rng)
         factors[mode] = posterior.draw(rng)
         order = np.moveaxis(np.arange(state.core.size).reshape(state.rank), mode, 0).ravel()
-        of_slices, given = core_design(x, factors)[:, order], design.given(factors[mode])
+        of_slices, given = core_design(x, factors)[:, order], slices_design(design, factors[mode])
         check(lambda prior: given.posterior(prior, NOISE_VARIANCE), of_slices, y.ravel(), False, rng)
         return factors[mode], slices
 

@@ -65,7 +65,7 @@ def rank_drift(move, repeats, size=6, length=10, strength=0.25):
         factor, slices = rng.standard_normal((size, rank)), rng.standard_normal((rank, length))
         y = factor @ slices @ x.T + rng.standard_normal((size, len(x)))
         design = SeparableDesign(y @ x, None, (Gram.of(x),))
-        target = slice_moves.ModeTarget(design, design, 1.0, 1.0, 1.0)
+        target = slice_moves.ModeTarget(design, 1.0, 1.0, 1.0)
         for grow in rng.random(16 if move == "slice" else 4) < 0.5:
             if (before := len(slices)) != (size if grow else 1):
                 if move == "slice":
