@@ -16,7 +16,7 @@ from daskreg.forecasting.series import Series, flat_cells
 from daskreg.maths.accumulator import zero_cells
 from daskreg.maths.buffers import scratch
 from daskreg.maths.cycle import Cycle, CycleMoments
-from daskreg.maths.lagged import Pairs, Window, as_slice, column_tiles, rows_at, squared_changes
+from daskreg.maths.lagged import Pairs, Window, as_slice, column_tiles, direct_broadcasts, rows_at, squared_changes
 from daskreg.maths.tensor import Array, Shape
 
 Total = TypeVar("Total", CycleMoments, Array)
@@ -154,7 +154,8 @@ class Scanner:
             result_bytes=16 * distances * cells + 8 * self.window.reach * series.row_values,
             row_flops=2 * series.row_values * (self.cycle.size + self.projection.shape[1] + 10 * distances),
         )
-        return reduce_rows(series.arrays, Reduction(self, self.merge, cost, "Reducing anomalies"))
+        seams = _Seams(self.window, self.gaps, self.steps, self.edges)
+        return reduce_rows(series.arrays, Reduction(self, seams.merge, cost, "Reducing anomalies"))
 
     def __call__(self, batches: Batches) -> Scan:
         pieces = _pieces(batches, self.edges, self.coefficients.dtype)
@@ -164,6 +165,7 @@ class Scanner:
             scan = self._extended(scan, *piece)
         return scan
 
+    @direct_broadcasts()
     def _extended(self, scan: Scan, edge: int, rows: slice, values: Array) -> Scan:
         """`scan` with the next rows. All the work on a block of cells is done while it is in cache."""
         (count, members, cells), before, reach = values.shape, len(scan.tail), self.window.reach
@@ -197,6 +199,16 @@ class Scanner:
         scan.missing.extend([missing.reshape(scan.features[-1].shape)] * self.gaps)
         head = np.concatenate([scan.head, head]) if len(head) else scan.head
         return Scan(scan.start, rows.stop, scan.changes, scan.features, scan.missing, head, tail)
+
+
+@dataclass(frozen=True)
+class _Seams:
+    """Joins scans, and adds the pairs that span two. Every merging task gets a copy, so it holds nothing by cell."""
+
+    window: Window
+    gaps: bool
+    steps: Array
+    edges: Shape
 
     def merge(self, parts: Sequence[Scan]) -> Scan:
         return reduce(self._joined, parts)

@@ -1,6 +1,7 @@
 """Summing the scores of a fit and of its baselines over the same observations."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from daskreg.forecasting.baselines import Baselines
 from daskreg.forecasting.calibration import Fit
 from daskreg.forecasting.series import Schema, Series
 from daskreg.forecasting.windows import Stretch, Windows
+from daskreg.maths.buffers import scratch
 from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.scores import SUMS, score_sums
 from daskreg.maths.tensor import Array
@@ -67,15 +69,19 @@ class _Scorer:
         history, observed = terms.history(windows, own), terms.observed(windows, usual)
         seen = np.isfinite(observed) & self.fit.seasons.cover(history.steps[:, None] + terms.window.leads)[..., None]
         latest = climatology.history(windows, usual).anomalies[:, :1, : self.schema.target_cells]
-        forecasts = [terms.anomaly(history), *(latest * w.astype(latest.dtype) for w in self.baselines.weights)]
+        spare = partial(scratch, observed.shape, self.dtype)
+        forecasts = [terms.anomaly(history)]
+        forecasts += [np.multiply(latest, weight.astype(self.dtype), out=spare()) for weight in self.baselines.weights]
         with np.errstate(invalid="ignore"):
-            forecasts[0] += terms.observed(windows, usual - own)
+            forecasts[0] += terms.observed(windows, np.subtract(usual, own, out=scratch(own.shape, self.dtype)))
         if not seen.all():
             observed = np.where(seen, observed, 0)
             for forecast in forecasts:
                 np.copyto(forecast, 0, where=~seen)
         spreads = [self.fit.spread, *self.baselines.spreads]
         for total, forecast, spread, (lower, upper) in zip(sums, forecasts, spreads, self.ends, strict=True):
-            errors, size = observed - forecast, spread.size(terms, history)
-            covered = (errors >= lower * size) & (errors <= upper * size)
+            errors, size = np.subtract(observed, forecast, out=spare()), spread.size(terms, history)
+            end = scratch(size.shape, self.dtype)
+            covered = errors >= np.multiply(lower, size, out=end)
+            covered &= errors <= np.multiply(upper, size, out=end)
             total += score_sums(errors, forecast, observed, spread.crps(errors, size), covered, seen)

@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from daskreg.engine.reduction import gather_rows
-from daskreg.engine.segments import AnyArray
+from daskreg.engine.reduction import Reduction, reduce_rows
+from daskreg.engine.segments import AnyArray, Batches
 from daskreg.errors import InputError
 from daskreg.forecasting.clock import Clock, show
 from daskreg.labels.arrays import Data, Labeled, Result, as_array
@@ -90,7 +90,7 @@ class Schema:
         steps = self.clock.steps(times, self.time_dim)
         order = np.argsort(steps)
         if not isinstance(data, Labeled):
-            return Series(self, [self.targets.read(data, "The data")[0][:, None]], steps, times, Axes.none(False))
+            return Series(self, [_one_member(self.targets.read(data, "The data")[0])], steps, times, Axes.none(False))
 
         if isinstance(data, xr.Dataset):
             wanted = [name for layout in self.layouts for name in layout.variables if name in data]
@@ -103,7 +103,7 @@ class Schema:
             others = tuple(dim for dim in samples.dims if dim != self.time_dim)
             if len(others) > 1:
                 raise InputError(f"The data may have one dimension of members, but it has {others}. Stack them.")
-            arrays.append(array.swapaxes(samples.dims.index(self.time_dim), 0) if others else array[:, None])
+            arrays.append(array.swapaxes(samples.dims.index(self.time_dim), 0) if others else _one_member(array))
         return Series(self, arrays, steps[order], times[order], Axes.of(data, others) if others else _NO_MEMBERS)
 
 
@@ -140,7 +140,8 @@ class Series:
         """A series of about the size of the samples that a fit collects is read once, and worked on in this process."""
         if not self.lazy or len(self) * self.row_values > _LOADED_VALUES:
             return self
-        return replace(self, arrays=list(gather_rows(self.arrays, np.arange(len(self)))))
+        batches = reduce_rows(self.arrays, Reduction(_listed, _chained))
+        return replace(self, arrays=[np.concatenate(blocks) for blocks in zip(*batches, strict=True)])
 
     def until(self, stop: int) -> "Series":
         arrays = [array[:stop] for array in self.arrays]
@@ -174,6 +175,22 @@ def flat_cells(blocks: Sequence[Array], leading: int, dtype: np.dtype) -> Array:
     """The same rows of a series' arrays as one, with the cells on the axis after the `leading` ones."""
     flat = [block.reshape(*block.shape[:leading], prod(block.shape[leading:])) for block in blocks]
     return flat[0].astype(dtype, copy=False) if len(flat) == 1 else np.concatenate(flat, -1, dtype=dtype)
+
+
+def _one_member(array: AnyArray) -> AnyArray:
+    if isinstance(array, np.ndarray):
+        return array[:, None]
+    # Unlike a slice, this becomes part of the task that reads each chunk.
+    expanded: AnyArray = array.map_blocks(np.expand_dims, 1, new_axis=1, meta=np.expand_dims(array._meta, 1))
+    return expanded
+
+
+def _listed(batches: Batches) -> list[list[Array]]:
+    return [blocks for _, blocks in batches]
+
+
+def _chained(parts: Sequence[list[list[Array]]]) -> list[list[Array]]:
+    return [blocks for part in parts for blocks in part]
 
 
 def _times(data: Data, time_dim: str, dated: bool) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
+from daskreg.maths.buffers import scratch
 from daskreg.maths.tensor import Array
 
 SUMS = 8
@@ -62,19 +63,23 @@ class ErrorShape:
 
 def crps(errors: Array, spread: Array, tables: Array, which: Array) -> Array:
     """The score of observations that lie `errors` above the forecast. `which` picks each one's `crps_table`."""
-    size = abs(errors)
-    places = size + spread
+    size = _absolute(errors)
+    places, bins = np.add(size, spread, out=scratch(size.shape, size.dtype)), scratch(size.shape, np.intp)
     with np.errstate(invalid="ignore"):  # where there is no spread, any entry of the table will do
         np.divide(errors, places, out=places)
         places *= _BINS / 2 - 0.01
         places += _BINS / 2
-        bins = places.astype(np.intp)
+        np.copyto(bins, places, "unsafe")
     if len(tables) > 1:
         bins += which * _BINS
     scores = tables.astype(errors.dtype, copy=False).take(bins, None, places, "clip")
     scores *= spread
     scores += size
     return np.asarray(scores)
+
+
+def _absolute(values: Array) -> Array:
+    return np.asarray(np.abs(values, out=scratch(values.shape, values.dtype)))
 
 
 def response_to_unrest(sizes: Array, unrest: Array) -> float:
@@ -99,7 +104,7 @@ def score_sums(errors: Array, forecast: Array, observed: Array, crps: Array, cov
     counts = count_true(seen), count_true(covered & seen)
     pairs = [(errors, errors), (forecast, observed), (forecast, forecast), (observed, observed)]
     products = [np.einsum("n...,n...->...", *pair) for pair in pairs]
-    return np.array([*counts, abs(errors).sum(0), *products, (crps if seen.all() else crps * seen).sum(0)])
+    return np.array([*counts, _absolute(errors).sum(0), *products, crps.sum(0, where=seen.all() or seen)])
 
 
 def scores(sums: Array) -> dict[str, Array]:
