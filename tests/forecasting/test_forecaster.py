@@ -78,6 +78,19 @@ def test_the_model_is_ridge_regression_on_stacked_lags():
     assert forecaster.hindcast(values).shape == (198, 2, 5) and isinstance(forecaster.forecast(values), np.ndarray)
 
 
+def test_the_ridge_is_chosen_at_full_rank_and_then_the_ranks(data):
+    ridge, holrr = (dr.Forecaster(model, 2, 2).fit(data).model_ for model in (dr.Ridge(), dr.HOLRR()))
+    assert holrr.ridge_ == pytest.approx(ridge.ridge_, rel=0.05)
+    assert holrr.cv_results_.best_mse.item() <= 1.001 * ridge.cv_results_.best_mse.min()
+
+
+def test_a_validation_fit_from_moments_is_the_estimators_own(data, monkeypatch):
+    forecaster = dr.Forecaster(dr.HOLRR(rank=(3, 2, 2, 3), ridge=5.0, fit_intercept=False), 2, 3)
+    expected = forecaster.fit(data).weights_
+    monkeypatch.setattr(tensor_term, "_WIDEST_WINDOW", 0)
+    xr.testing.assert_allclose(forecaster.fit(data).weights_, expected)
+
+
 @pytest.mark.parametrize("lazy", [False, True])
 def test_lagged_moments_and_windows_give_the_same_model(data, monkeypatch, lazy):
     members = xr.concat([data[:90], climate(90, seed=1)], "member").where(data.lat + data.lon > 0)

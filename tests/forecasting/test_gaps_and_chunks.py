@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import daskreg as dr
 from daskreg.engine import mapping, segments
 from daskreg.errors import InputError, TooLargeError
-from daskreg.forecasting import series
+from daskreg.forecasting import series, windows
 from tests.forecasting.series import climate, labeled, red_noise, rmse
 
 
@@ -68,6 +68,21 @@ def test_any_chunking_gives_the_same_forecasts(rows, columns, lags, gaps, member
         xr.testing.assert_allclose(result, expected, rtol=0, atol=1e-7)
         scores = [dr.backtest(forecaster, source, origins=1).scores for source in (lazy, data)]
         xr.testing.assert_allclose(*scores, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("most", [1, 2, 7])
+def test_tiles_of_origins_and_members_give_the_forecasts_of_each_origin_alone(most, monkeypatch):
+    data = xr.concat([climate(60, (3,), seed) for seed in range(3)], "member").drop_isel(time=[20, 21])
+    data = xr.Dataset({"heat": with_gaps(data, 0.02), "index": data.isel(lat=0, drop=True).chunk(time=9) ** 2})
+    forecaster = dr.Forecaster(dr.Ridge(1.0), (1, 2, 5), 2, targets="heat", missing="impute").fit(data)
+    monkeypatch.setattr(windows, "_TILE", 0)
+    monkeypatch.setattr(windows, "_FEWEST_WINDOWS", most)
+    monkeypatch.setattr(mapping, "CHUNK_BYTES", 200 * most)
+    for source in (data, data.compute()):
+        upper = forecaster.hindcast_interval(source)[1].compute()
+        for init in upper.init.values[::9]:
+            alone = forecaster.forecast_interval(source.sel(time=slice(init)))[1]
+            xr.testing.assert_allclose(upper.sel(init=init), alone, rtol=1e-12)
 
 
 @pytest.mark.parametrize(("lags", "horizon", "loaded", "passes"), [(1, 1, 0, 2), (12, 12, 0, 2), (3, 6, 400, 1)])

@@ -4,11 +4,21 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.integrate import quad
+from scipy.optimize import nnls
 
-from daskreg.maths.blending import blend, shrunk_weight
+from daskreg.maths.blending import blend, nonnegative_minimum, shrunk_weight
 from daskreg.maths.cycle import Cycle, CycleMoments, fit_cycle
 from daskreg.maths.grams import Modes, mode_gram
-from daskreg.maths.lagged import Pairs, Window, complete_origins, regression_moments, squared_changes, window_products
+from daskreg.maths.lagged import (
+    Pairs,
+    Window,
+    complete_origins,
+    regression_moments,
+    squared_changes,
+    take_rows,
+    window_products,
+)
+from daskreg.maths.patterns import leading_patterns
 from daskreg.maths.persistence import autoregression
 from daskreg.maths.scores import ErrorShape, crps
 
@@ -62,6 +72,38 @@ def test_the_cycle_of_merged_moments_is_least_squares_on_each_cells_own_rows(cut
         expected = design[seen] @ np.linalg.lstsq(design[seen], values[seen, cell])[0]
         # A record shorter than the longest has its trend shrunk a little.
         np.testing.assert_allclose(design[seen] @ found[:, cell], expected, atol=1e-8 if seen.all() else 0.02)
+
+
+@given(st.integers(-3, 3), st.integers(-3, 3), st.integers(1, 4), st.integers(1, 3), st.booleans())
+def test_rows_are_taken_as_by_indexing_and_evenly_spaced_ones_are_not_copied(down, across, count, width, uneven):
+    values, rows = np.arange(80.0).reshape(40, 2), 20 + down * np.arange(count)[:, None] + across * np.arange(width)
+    rows[-1, -1] += uneven
+    np.testing.assert_array_equal(take_rows(values, rows), values[rows])
+    assert uneven or np.shares_memory(take_rows(values, rows), values)
+
+
+def test_the_design_holds_the_harmonics_of_each_period_once():
+    steps = np.arange(10**6, 10**6 + 50)
+    angle = 2 * np.pi * steps / 4
+    expected = [steps**0, steps / 1000, np.cos(angle), np.sin(angle), np.cos(2 * angle)]
+    np.testing.assert_allclose(Cycle((4, 2)).design(steps).T, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (300, 40), (400, 300)])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_patterns_are_the_leading_singular_vectors(rng, shape, dtype):
+    sample = rng.normal(size=(shape[0], 3)) * [9, 5, 2] @ rng.normal(size=(3, shape[1])) + rng.normal(size=shape)
+    patterns = leading_patterns(sample.astype(dtype), 3)
+    np.testing.assert_allclose(abs(np.linalg.svd(sample).Vh[:3] @ patterns), np.eye(3), atol=1e-3)
+    assert leading_patterns(np.zeros(shape, dtype), 3).shape == (shape[1], 1)
+
+
+@given(st.integers(0, 1000), st.integers(1, 4))
+def test_nonnegative_weights_are_scipys(seed, count):
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(5, 8, count)), random.normal(size=(5, 8))
+    found = nonnegative_minimum(x.mT @ x, np.vecdot(x.mT, y[:, None]))
+    np.testing.assert_allclose(found, [nnls(*problem)[0] for problem in zip(x, y, strict=True)], atol=1e-9)
 
 
 def test_autoregression_recovers_a_second_order_process():
