@@ -52,10 +52,10 @@ def fit_spread(
     membership = np.eye(variable.max() + 1)[variable[probes]]
     made, foreseen = sums.sum(0) @ membership, (counts * priors).sum(0) @ membership
     ratio = np.divide(made, foreseen, out=np.full_like(made, np.sqrt(2 / np.pi)), where=made * foreseen > 0)
-    if fitted is not None and (predictive := getattr(fitted.model, "predictive_", None)) is not None:
+    if fitted is not None and hasattr(fitted.model, "chains"):
         # The posterior takes the cycle and the trend as known. The trials show what their errors add.
         quantiles = np.maximum(ratio * np.sqrt(np.pi / 2), 1)[..., None] * ErrorShape.normal().quantiles
-        spread = replace(spread, scale=expected * _unresolved(training), predictive=predictive)
+        spread = replace(spread, scale=expected * _unresolved(training), predictive=fitted.model.predictive_)
         return replace(spread, variable=variable, quantiles=quantiles)
     before, scale = priors * ratio[:, variable[probes]], expected * left * ratio[:, variable]
     if len(probes) == len(variable):

@@ -16,7 +16,7 @@ from daskreg.maths.tensor import Array, Shape
 # The first half of the record is one span, and the second half is cut into this many.
 _SPANS = 6
 _SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 1 << 23, 256, 4096
-_VALIDATION_VALUES, _FEWEST_ORIGINS = 1 << 20, 48
+_VALIDATION_VALUES, _FEWEST_ORIGINS, _MOST_ORIGINS = 1 << 20, 48, 4096
 _MOST_PROBES, _FEWEST_PROBES = 1024, 64
 _ALWAYS_FITS = 1 << 28
 _GOLDEN = (5**0.5 - 1) / 2
@@ -54,9 +54,8 @@ class Schedule:
 
         origins = complete_origins(steps, window.inputs)
         origins = origins[(origins >= half - 1) & (origins < len(series) - 1)]
-        origins = _spread_out(
-            origins, max(_VALIDATION_VALUES / members / len(probes) / window.horizon, _FEWEST_ORIGINS)
-        )
+        count = _VALIDATION_VALUES // (members * len(probes) * window.horizon)
+        origins = _spread_out(origins, min(max(count, _FEWEST_ORIGINS), _MOST_ORIGINS))
         rows = rows_at(steps, steps[origins, None] + window.offsets)
         return cls(edges, sample, probes, origins, np.unique(rows[rows >= 0]))
 

@@ -129,6 +129,7 @@ def test_every_estimator_forecasts_with_honest_intervals_and_is_stored(data, mod
     truth = observed(data, lower)
     assert 0.83 < ((lower <= truth) & (truth <= upper)).where(truth.notnull()).mean() < 0.96
     assert (upper.isnull() == data[0].isnull()).all()
+    assert (forecaster.fit_.spread.predictive is not None) == isinstance(model, dr.BayesianTucker)
     forecaster.save(tmp_path / "model.zarr")
     loaded = dr.load(tmp_path / "model.zarr")
     xr.testing.assert_identical(loaded.hindcast_interval(data[238:], 0.9)[1], upper)
