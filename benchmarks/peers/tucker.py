@@ -9,7 +9,6 @@ from functools import reduce
 from statistics import NormalDist
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from benchmarks.plain import multiply
 
@@ -46,7 +45,7 @@ class _FromSums:
         if not isinstance(x, np.ndarray):
             import dask
 
-            sums = dask.compute(*sums)
+            sums = [np.array(part) for part in dask.compute(*sums)]  # What arrives may be misaligned for BLAS.
         self.x_mean, self.y_mean, self.sxx, self.sxy, squares = sums
         self.y_squares = squares - self.samples * self.y_mean**2
 
@@ -65,9 +64,11 @@ class _FromSums:
             return 0.0 if rng is None else rng.standard_normal(shape)
 
         def draw(information, shift):
-            root = cholesky(information / variance + np.eye(len(information)), check_finite=False)
-            mean = cho_solve((root, False), shift / variance, check_finite=False)
-            return mean if rng is None else mean + solve_triangular(root, noise(mean.shape), check_finite=False)
+            # NumPy alone: SciPy's solvers have their own BLAS threads, which fight with NumPy's.
+            precision, shift = information / variance + np.eye(len(information)), shift / variance
+            if rng is not None:
+                shift += np.linalg.cholesky(precision) @ noise(shift.shape)
+            return np.linalg.solve(precision, shift)
 
         inputs, factors = len(self.x_shape), list(factors)
         narrow = _times(self.sxy.reshape(self.x_shape + self.y_shape), _transposes(factors[inputs:]), inputs)

@@ -1,7 +1,6 @@
 """Intervals and simulations from a model's predictive distribution, labeled and lazy like its predictions."""
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from numbers import Real
 from typing import Any
@@ -19,7 +18,7 @@ from daskreg.maths.bayes.predictive import Predictive
 from daskreg.maths.buffers import scratch
 from daskreg.maths.tensor import Array, Shape
 
-# With more, computing the prediction twice costs more than adding to it and subtracting from it.
+# With more, computing the prediction twice costs more than adding to it and taking from it.
 _FEW_COMPONENTS = 48
 
 
@@ -31,7 +30,8 @@ class IntervalModel(Estimator):
     def predict_std(self, X: Data, *, noise: bool = True, dtype: np.dtype | type = np.float64) -> Result:
         """The standard deviation of new outputs at `X` or, without `noise`, of their mean. Lazy if `X` is."""
         function = partial(_std, self.input_gaps(), self.predictive_, noise)
-        return self.y_layout_.wrap(*self._map(function, X, (), dtype))
+        x, samples = self.x_layout_.read(X)
+        return self.y_layout_.wrap(self._map(function, [x], samples, (), dtype, self.predictive_.row_bytes), samples)
 
     def predict_interval(
         self, X: Data, level: float = 0.95, *, noise: bool = True, dtype: np.dtype | type = np.float64
@@ -40,10 +40,20 @@ class IntervalModel(Estimator):
 
         Without `noise` they are a credible interval for the prediction itself. Lazy if `X` is.
         """
-        predictor = Predictor(self._fitted(), self.input_gaps())
-        function = _Bounds(predictor, self.predictive_, self.predictive_.quantile(_checked_level(level)), noise)
-        bounds, samples = self._map(function, X, (2,), dtype)
-        return self._label_bounds(bounds, samples)
+        regression, predictive = self._fitted(), self.predictive_
+        predictor, times = Predictor(regression, self.input_gaps()), predictive.quantile(_checked_level(level))
+        x, samples = self.x_layout_.read(X)
+        if not noise or predictive.series is None or len(regression.tucker.core) > _FEW_COMPONENTS:
+            function = partial(_bounds, predictor, predictive, times, noise)
+            return self._label_bounds(self._map(function, [x], samples, (2,), dtype, predictive.row_bytes), samples)
+
+        half_width = times * predictive.series.weights
+
+        def bound(offset: Array) -> Result:
+            function = partial(_bound, predictor, predictive, np.concatenate([regression.affine, offset]))
+            return self.y_layout_.wrap(self._map(function, [x], samples, (), dtype, predictor.row_bytes), samples)
+
+        return bound(-half_width), bound(half_width)
 
     def _label_bounds(self, bounds: Any, leading: Axes) -> tuple[Result, Result]:
         every = (slice(None),) * len(leading.dims)
@@ -56,24 +66,18 @@ class IntervalModel(Estimator):
         check_whole_number(draws, "draws", 1)
         check_whole_number(random_state, "random_state", 0)
         function = partial(_sample, self.input_gaps(), self.predictive_, draws, random_state)
-        values, samples = self._map(function, X, (draws,), dtype, numbered=True)
+        x, samples = self.x_layout_.read(X)
+        numbers = np.arange(prod(samples.shape)).reshape(samples.shape)
+        values = self._map(function, [x, numbers], samples, (draws,), dtype, self.predictive_.row_bytes)
         return self.y_layout_.wrap(np.moveaxis(values, len(samples.dims), 0), Axes.numbered("draw", draws) + samples)
 
     def _map(
-        self, function: Any, X: Data, extra: Shape, dtype: np.dtype | type, numbered: bool = False
-    ) -> tuple[Any, Axes]:
-        x, samples = self.x_layout_.read(X)
-        arrays = [x, np.arange(prod(samples.shape)).reshape(samples.shape)] if numbered else [x]
-        values = map_rows(
-            function,
-            arrays,
-            extra + self.y_layout_.shape,
-            sample_axes=len(samples.dims),
-            dtype=dtype,
-            row_bytes=self.predictive_.row_bytes,
-            in_place=not numbered,
+        self, function: Any, arrays: list[Any], samples: Axes, extra: Shape, dtype: np.dtype | type, row_bytes: int
+    ) -> Any:
+        shape, axes = extra + self.y_layout_.shape, len(samples.dims)
+        return map_rows(
+            function, arrays, shape, sample_axes=axes, dtype=dtype, row_bytes=row_bytes, in_place=len(arrays) == 1
         )
-        return values, samples
 
     def coef_interval(self, level: float = 0.95) -> tuple[Result, Result]:
         """Credible bounds for each coefficient, labeled like `coef_`. For labeled data they are lazy."""
@@ -109,36 +113,25 @@ def _std(gaps: InputGaps, predictive: Predictive, noise: bool, x: Array, out: Ar
     return predictive.std(gaps(x), noise, out=out)
 
 
-@dataclass(frozen=True)
-class _Bounds:
-    """From (n, P) inputs to (n, 2, Q) bounds, which are `times` the standard deviation either side."""
+def _bounds(
+    predictor: Predictor, predictive: Predictive, times: float, noise: bool, x: Array, out: Array | None = None
+) -> Array:
+    """(n, 2, Q) bounds, which are `times` the standard deviation either side."""
+    shape = len(x), len(predictive.noise_std)
+    bounds = np.empty((len(x), 2, shape[1])) if out is None else out.reshape(len(x), 2, -1)
+    half_width = predictive.std(predictor.gaps(x), noise, times, scratch(shape, float))
+    centre = predictor(x, bounds[:, 1])
+    np.subtract(centre, half_width, out=bounds[:, 0])
+    centre += half_width
+    return bounds
 
-    predictor: Predictor
-    predictive: Predictive
-    times: float
-    noise: bool
 
-    def __call__(self, x: Array, out: Array | None = None) -> Array:
-        x, regression, cells = self.predictor.gaps(x), self.predictor.regression, len(self.predictive.noise_std)
-        if self._matrix is not None:
-            terms = [regression.transform(x), np.ones((len(x), 1)), self.predictive.series_terms(x)]
-            with np.errstate(invalid="ignore"):
-                return np.asarray(np.matmul(np.concatenate(terms, 1), self._matrix, out=out))
-        bounds = np.empty((len(x), 2, cells)) if out is None else out.reshape(len(x), 2, cells)
-        half_width = self.predictive.std(x, self.noise, self.times, scratch((len(x), cells), float))
-        centre = regression.predict_from_scores(regression.transform(x), bounds[:, 1])
-        np.subtract(centre, half_width, out=bounds[:, 0])
-        centre += half_width
-        return bounds
-
-    @cached_property
-    def _matrix(self) -> Array | None:
-        """What gives both bounds in one product, which writes each value once."""
-        regression, series = self.predictor.regression, self.predictive.series
-        if series is None or not self.noise or len(regression.tucker.core) > _FEW_COMPONENTS:
-            return None
-        half_width = self.times * series.weights
-        return np.concatenate([np.concatenate([regression.affine, side * half_width]) for side in (-1, 1)], 1)
+def _bound(predictor: Predictor, predictive: Predictive, matrix: Array, x: Array, out: Array | None = None) -> Array:
+    """One bound, as a product that writes each value once. `matrix` has the prediction's rows, then the series'."""
+    x = predictor.gaps(x)
+    terms = np.concatenate([predictor.regression.transform(x), np.ones((len(x), 1)), predictive.series_terms(x)], 1)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.matmul(terms, matrix, out=out))
 
 
 def _sample(gaps: InputGaps, predictive: Predictive, draws: int, seed: int, x: Array, rows: Array) -> Array:

@@ -187,3 +187,19 @@ def test_only_an_unconverged_fit_gives_advice():
     assert not short.converged_ and "draws=40" in short.describe()["advice"]
     long = fit(rank=(1, 1, 1), draws=300)
     assert long.converged_ and "advice" not in long.describe()
+
+
+@pytest.mark.parametrize("flaw", ["no noise", "no signal", "collinear", "empty cells", "three samples", "dual"])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_column_moves_bear_degenerate_data(flaw, rng):
+    x = rng.normal(size=(3 if flaw == "three samples" else 40, 5, 6))
+    if flaw == "collinear":
+        x[:, 1:], x[:, :, 2] = x[:, :1], 1.0
+    signal = np.tensordot(x, rng.normal(size=(5, 6, 4, 5)), 2) * (flaw != "no signal")
+    y = signal + 0.1 * rng.normal(size=signal.shape) * (flaw != "no noise")
+    if flaw == "empty cells":
+        x[:, 0], y[:, 0], y[:, :, 1] = np.nan, np.nan, 2.0
+    rank = tuple(range(size - 1, size + 1) for size in (5, 6, 4, 5))
+    model = fit(x, y, rank=rank, strategy="dual" if flaw == "dual" else "auto", draws=20)
+    lower, upper = model.predict_interval(x)
+    assert np.mean(((lower <= y) & (y <= upper))[np.isfinite(y)]) > 0.9

@@ -1,8 +1,8 @@
 """A chain as a series of segments, each a pure function of the one before it and of its own seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import log, pi
+from dataclasses import dataclass, replace
+from math import pi
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from daskreg.maths.bayes.draws import Draws
 from daskreg.maths.bayes.gibbs import sweep
 from daskreg.maths.bayes.model import State, TuckerProblem
 from daskreg.maths.bayes.starts import dispersed_start
+from daskreg.maths.bayes.statistics import aligned
 from daskreg.maths.bayes.units import Units
 from daskreg.maths.tensor import Array
 
@@ -80,10 +81,11 @@ class Sampler:
         state = dispersed_start(self.problem, self.pilot, chain, rng) if previous is None else previous.state
         # Rounding follows the memory layout, which a checkpoint or a transfer may have changed.
         state = State(state.core.copy(), tuple(f.copy() for f in state.factors), *state.variances)
+        problem = replace(self.problem, statistics=aligned(self.problem.statistics))
         states, errors = [], []
         effort = 1.0 if span.start < min(0, _CLIMBING_SWEEPS - self.warmup) else _LATER_EFFORT
         for _ in span:
-            state, squared_error = sweep(state, self.problem, rng, effort)
+            state, squared_error = sweep(state, problem, rng, effort)
             if span.start >= 0:
                 states.append(state)
                 errors.append(squared_error)
@@ -92,12 +94,12 @@ class Sampler:
     def _record(self, span: range, states: Sequence[State], squared_errors: Array) -> Record:
         draws, problem = self.units.draws(states), self.problem
         variances, ranks = np.array([s.noise_variance for s in states]), np.array([s.rank for s in states])
+        deviances = problem.observations * np.log(2 * pi * variances) + squared_errors / variances
         trace = {
             "noise_variance": variances * self.units.y_scale**2,
             "rank": identified_rank(ranks, problem.min_rank),
             "monitored": self.monitors.of(draws, len(problem.statistics.input_shape)),
-            "log_likelihood": -(problem.observations * (np.log(variances) + log(2 * pi)) + squared_errors / variances)
-            / 2,
+            "log_likelihood": -deviances / 2,
         }
         stride = self._stride(ranks)
         kept = np.arange(span.start, span.stop) % stride == 0

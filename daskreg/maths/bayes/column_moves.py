@@ -141,7 +141,8 @@ def move_column(target: ModeTarget, factor: Array, slices: Array, grow: bool, od
     """Accept or reject one birth or death. Returns the slices, from which the factor is to be drawn anew."""
     size, variance = len(factor), target.factor_variance
     strengths, axes = eigenpairs(factor.T.dot(factor) / variance)
-    if strengths[0] <= 100 * EPSILON * strengths[-1]:
+    # The prior gives no density to a zero or a tie, which only a chain's start or rounding can produce.
+    if np.diff(strengths[:2], prepend=0).min() <= 100 * EPSILON * strengths[-1]:
         return slices
     columns = factor.dot(axes)
     fewer, strengths, weakest = (columns, strengths, 0.0) if grow else (columns[:, 1:], strengths[1:], strengths[0])

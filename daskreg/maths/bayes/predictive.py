@@ -61,13 +61,15 @@ class Predictive:
         if noise and self.series is not None:
             return np.asarray(np.matmul(self.series_terms(x) * times, self.series.weights, out=out))
         rest = (noise + self.intercept_share) * self.noise_std**2
-        variance = np.multiply(self._variance(self._features(x)) + rest, times**2, out=out)
+        variance: Array = np.multiply(self._variance(self._features(x)) + rest, times**2, out=out)
         return np.sqrt(variance, out=variance)
 
     @cached_property
     def series(self) -> StdSeries | None:
         """Where the shortcut holds, `std` is `series_terms` times the weights of this."""
-        return self.leverage and StdSeries.of(self.leverage.levels, (1 + self.intercept_share) * self.noise_std**2)
+        if self.leverage is None:
+            return None
+        return StdSeries.of(self.leverage.levels, (1 + self.intercept_share) * self.noise_std**2)
 
     def series_terms(self, x: Array) -> Array:
         assert self.leverage is not None and self.series is not None

@@ -1,7 +1,7 @@
 """What the likelihood needs of centred data, held as sums of products or, for wide X, as the rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, reduce
 from math import prod
 
@@ -148,6 +148,13 @@ class Rows:
 
 
 Statistics = Sums | Rows
+
+
+def aligned(statistics: Statistics) -> Statistics:
+    """An array that came over the network can start at any byte, and every product would then copy it."""
+    return type(statistics)(
+        *(np.require(getattr(statistics, part.name), requirements="A") for part in fields(statistics))
+    )
 
 
 def project_modes(tensor: Array, factors: Factors, first: int) -> Array:

@@ -1,12 +1,10 @@
 import numpy as np
-import pytest
+from arviz_stats.base.array import array_stats as arviz
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from daskreg.maths.bayes.convergence import bulk_ess, mean_error, r_hat, tail_ess
-
-arviz = pytest.importorskip("arviz_stats.base.array").array_stats
 
 
 @given(st.integers(2, 4), st.integers(4, 300), st.floats(-0.8, 0.99), st.integers(0, 99))
