@@ -1,7 +1,7 @@
 """The sampler against the poster's equations as written, the fast algorithm against both, and real data.
 
     python -m benchmarks.bayesian [sweep] [fast] [workers]
-    python -m benchmarks.bayesian meteo sst --data FOLDER
+    python -m benchmarks.bayesian meteo sst periods --data FOLDER
 
 The folder holds meteo_uk.nc and global_sst_monthly.nc; docs/bayesian.md describes them.
 """
@@ -33,6 +33,7 @@ from daskreg.maths.tensor import Array, Shape, Tucker
 from examples.reproduce_poster import PUBLISHED, RANK, make_model, simulate
 
 FACES_SHAPE, FACES_RANK = (90, 90, 3, 73), (6, 6, 2, 6)
+_GAP = 8  # Samples this close in time share a step among their lags and leads.
 
 
 def faces_sized() -> tuple[Array, Array]:
@@ -109,6 +110,26 @@ def lagged(series: Array, training: int, leads: int) -> tuple[Array, Array, Arra
     return x[train], y[train], x[test], y[test]
 
 
+def meteo(folder: Path) -> tuple[str, tuple[Array, ...], list[str]]:
+    data = xr.load_dataset(folder / "meteo_uk.nc")
+    series = data.to_dataarray().transpose("time", "station", "variable").values.astype(float)
+    standard = (series - series[:432].mean(0)) / series[:432].std(0)
+    return "METEO-UK, trained on 1960-1995", lagged(standard, 432, 5), list(map(str, data.data_vars))
+
+
+def sst(folder: Path) -> tuple[str, tuple[Array, ...], list[str]]:
+    [field] = xr.load_dataset(folder / "global_sst_monthly.nc").data_vars.values()
+    years = field.transpose("time", ...).values.astype(float).reshape(-1, 12, 9, 18)
+    anomalies = (years - years[:32].mean(0)).reshape(-1, 9, 18)
+    return "SST anomalies, trained on 1979-2010", lagged(anomalies, 384, 6), ["sst"]
+
+
+def coverage(model: dr.TuckerMAP | dr.BayesianTucker, x: Array, y: Array, variables: int = 1) -> list[float]:
+    lower, upper = model.predict_interval(x)
+    inside = np.where(np.isnan(y), np.nan, (lower <= y) & (y <= upper))
+    return np.nanmean(inside.reshape(-1, variables), 0).tolist()
+
+
 def real_data(title: str, split: tuple[Array, ...], variables: list[str]) -> None:
     x, y, x_new, y_new = split
     models = {"BayesianTucker": dr.BayesianTucker(), "TuckerMAP": dr.TuckerMAP(), "HOLRR": dr.HOLRR()}
@@ -117,29 +138,24 @@ def real_data(title: str, split: tuple[Array, ...], variables: list[str]) -> Non
         for name, model in models.items():
             began = time.perf_counter()
             model.fit(x, y)
-            seconds, covered = time.perf_counter() - began, [""] * len(variables)
-            if name != "HOLRR":
-                lower, upper = model.predict_interval(x_new)
-                inside = np.where(np.isnan(y_new), np.nan, (lower <= y_new) & (y_new <= upper))
-                covered = np.nanmean(inside.reshape(-1, len(variables)), 0).tolist()
+            seconds = time.perf_counter() - began
+            covered = [""] * len(variables) if name == "HOLRR" else coverage(model, x_new, y_new, len(variables))
             error = float(np.sqrt(np.nanmean((model.predict(x_new) - y_new) ** 2)))
             rows.append([name, error, *covered, model.rank_, seconds])
     print_table(title, ["model", "RMSE", *(f"{name} coverage" for name in variables), "rank", "seconds"], rows)
     print(models["BayesianTucker"].describe().get("advice", "The chains have converged."))
 
 
-def meteo(folder: Path) -> None:
-    data = xr.load_dataset(folder / "meteo_uk.nc")
-    series = data.to_dataarray().transpose("time", "station", "variable").values.astype(float)
-    standard = (series - series[:432].mean(0)) / series[:432].std(0)
-    real_data("METEO-UK, trained on 1960-1995", lagged(standard, 432, 5), list(map(str, data.data_vars)))
-
-
-def sst(folder: Path) -> None:
-    [field] = xr.load_dataset(folder / "global_sst_monthly.nc").data_vars.values()
-    years = field.transpose("time", ...).values.astype(float).reshape(-1, 12, 9, 18)
-    anomalies = (years - years[:32].mean(0)).reshape(-1, 9, 18)
-    real_data("SST anomalies, trained on 1979-2010", lagged(anomalies, 384, 6), ["sst"])
+def periods(folder: Path) -> None:
+    """How the coverage of `TuckerMAP` depends on the period that it is tested on."""
+    rows = []
+    for title, (x, y, x_new, y_new), _ in meteo(folder), sst(folder):
+        model, times, blocks = dr.TuckerMAP().fit(x, y), np.arange(len(x)), []
+        for block in np.array_split(times, 5):
+            apart = (times < block[0] - _GAP) | (times > block[-1] + _GAP)
+            blocks += coverage(dr.TuckerMAP().fit(x[apart], y[apart]), x[block], y[block])
+        rows.append([title, *coverage(model, x, y), min(blocks), max(blocks), *coverage(model, x_new, y_new)])
+    print_table("Coverage of 95% intervals", ["data", "training", "worst fifth held out", "best", "test"], rows)
 
 
 def main() -> None:
@@ -148,7 +164,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path())
     options = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {"sweep": sweeps, "fast": fast_algorithm, "workers": workers}
-    parts |= {"meteo": lambda: meteo(options.data), "sst": lambda: sst(options.data)}
+    parts |= {"meteo": lambda: real_data(*meteo(options.data)), "sst": lambda: real_data(*sst(options.data))}
+    parts["periods"] = lambda: periods(options.data)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     warnings.simplefilter("ignore", ConvergenceWarning)
