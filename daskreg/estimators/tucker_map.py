@@ -45,8 +45,8 @@ class TuckerMAP(TuckerModel):
         with blas_threads():
             fit = map_fit(space.data, specification, rng)
             states = fit.nearby_states(_INTERVAL_DRAWS, rng)
-        variances = np.array([state.noise_variance for state in states]) * fit.units.y_scale**2
-        predictive = space.predictive(fit.units.draws(states), variances, specification.noise, fit.units.worth)
-        coefficient, rank = fit.coefficient, identified_rank(np.array(fit.state.rank), specification.min_rank)
-        principal = principal_form(coefficient, tuple(rank.tolist()))
-        self._adopt_fit(space, space.regression(coefficient), principal, predictive, fit.units.worth)
+            variances = np.array([state.noise_variance for state in states]) * fit.units.y_scale**2
+            predictive = space.predictive(fit.units.draws(states), variances, specification.noise, fit.units.worth)
+            coefficient, rank = fit.coefficient, identified_rank(np.array(fit.state.rank), specification.min_rank)
+            principal = principal_form(coefficient, tuple(rank.tolist()))
+            self._adopt_fit(space, space.regression(coefficient), principal, predictive, fit.units.worth)

@@ -32,8 +32,8 @@ class Monitors:
     offsets: Array
 
     def of(self, draws: Draws, input_modes: int) -> Array:
-        blocks = draws.blocks(self.inputs.size + self.outputs.size)
-        values = [np.vecdot(block.apply(self.inputs, input_modes), self.outputs) for block in blocks]
+        blocks = draws.blocks((self.inputs.size + self.outputs.size) // 4)
+        values = [block.between(self.inputs, self.outputs, input_modes) for block in blocks]
         monitored: Array = np.concatenate(values) + self.offsets
         return monitored
 

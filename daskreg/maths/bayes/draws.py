@@ -81,6 +81,14 @@ class Draws:
         """⟨x, B⟩ for (n, P) rows over the first `inputs` modes, as (draws, n, Q)."""
         return self._from_scores(_multiply_modes(x.T[None], self.factors[:inputs]), len(x), inputs)
 
+    def between(self, x: Array, y: Array, inputs: int) -> Array:
+        """xᵀ B y for each of n pairs of rows, as (draws, n)."""
+        left, right = (
+            _multiply_modes(rows.T[None], factors).reshape(len(self), len(x), -1)
+            for rows, factors in ((x, self.factors[:inputs]), (y, self.factors[inputs:]))
+        )
+        return np.asarray(np.vecdot(left @ self.cores.reshape(len(self), left.shape[2], -1), right))
+
     def rows(self, cells: Array, inputs: int) -> Array:
         """The coefficients of some flat input `cells`, as (draws, cells, Q)."""
         places = np.unravel_index(cells, self.shape[:inputs])

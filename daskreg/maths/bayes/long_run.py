@@ -49,7 +49,9 @@ def block_contrasts(blocks: Sequence[Moments], total: Moments) -> tuple[Array, A
     if (trace := covariance.trace()) < 0.1:  # Each component lies within one block.
         return None
     freedom = float(trace**2 / np.vdot(covariance, covariance))
-    rows = (sums.reshape(len(fitted), -1) - fitted @ sums.sum(0)) * sqrt(freedom / trace * total.count / total.weight)
+    rows = sums.reshape(len(fitted), -1)
+    rows -= fitted @ sums.sum(0)
+    rows *= sqrt(freedom / trace * total.count / total.weight)
     return rows[:, : len(total.sxx)], rows[:, len(total.sxx) :], freedom
 
 

@@ -23,6 +23,8 @@ def test_factored_draws_of_mixed_rank_act_like_their_expansions(inputs, outputs,
     x, cells = rng.normal(size=(3, dense.shape[1])), rng.integers(dense.shape[1], size=5)
     np.testing.assert_allclose(draws.mean().ravel(), dense.mean(0).ravel(), atol=1e-9)
     np.testing.assert_allclose(draws.apply(x, len(inputs)), x @ dense, atol=1e-9)
+    y = rng.normal(size=(3, dense.shape[2]))
+    np.testing.assert_allclose(draws.between(x, y, len(inputs)), (x @ dense * y).sum(2), atol=1e-9)
     np.testing.assert_allclose(draws.rows(cells, len(inputs)), dense[:, cells], atol=1e-9)
     np.testing.assert_allclose(draws.transposed(len(inputs)).mean().ravel(), dense.mean(0).T.ravel(), atol=1e-9)
 
