@@ -11,13 +11,12 @@ from daskreg.estimators.fit_space import add_all
 from daskreg.forecasting.baselines import Baselines
 from daskreg.forecasting.calibration import Fit
 from daskreg.forecasting.series import Schema, Series
-from daskreg.forecasting.windows import Stretch, Windows
+from daskreg.forecasting.windows import Stretch, Windows, tile_size
 from daskreg.maths.buffers import scratch
 from daskreg.maths.lagged import direct_broadcasts
 from daskreg.maths.scores import SUMS, score_sums
 from daskreg.maths.tensor import Array
 
-_STRETCH_VALUES = 1 << 18
 _FLOPS = 10_000
 """Scoring one lead of one cell takes as long as this much arithmetic in a matrix product."""
 
@@ -26,16 +25,16 @@ def score(fit: Fit, baselines: Baselines, series: Series, origins: Array, level:
     """The (systems, sums, leads, cells) `score_sums` of the forecasts from `origins`, the fit's first."""
     window, schema = fit.terms.window, series.schema
     width = window.horizon * schema.target_cells
+    ends = [spread.ends(level).astype(series.dtype) for spread in (fit.spread, *baselines.spreads)]
     stretches: AnyArray
     if series.lazy:
         from daskreg.forecasting.lazy import LazyStretches
 
         stretches = LazyStretches(series, origins, window.offsets, 8 * len(schema.variable)).objects()
     else:
-        step = max(1, _STRETCH_VALUES // width // series.member_count)
+        step = max(1, tile_size(len(ends) * width) // series.member_count)
         arrays, parts = list(map(plain, series.arrays)), np.array_split(origins, 1 + (len(origins) - 1) // step)
         stretches = np.array([Stretch(series.steps, arrays, series.steps[part]) for part in parts], object)
-    ends = [spread.ends(level).astype(series.dtype) for spread in (fit.spread, *baselines.spreads)]
     flops = _FLOPS * width * len(origins) * series.member_count / len(stretches)
     cost = Cost(8 * len(ends) * SUMS * width, flops, row_bytes=LARGEST_SLAB, batch_rows=1)
     scorer = _Scorer(fit, baselines, ends, schema, strict, series.dtype)

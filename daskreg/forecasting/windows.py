@@ -51,8 +51,11 @@ class Stretch:
     origins: Array
 
     def tiles(self, width: int) -> list[Tile]:
-        """Tiles whose forecasts, of `width` values each, stay in cache."""
-        return tiles(len(self.origins), self.arrays[0].shape[1], max(_FEWEST_WINDOWS, _TILE // width))
+        """Tiles of about equal size, up to the `tile_size`. One that splits the members has a single origin."""
+        origins, members, most = len(self.origins), self.arrays[0].shape[1], tile_size(width)
+        count = -(-origins // max(1, most // members))
+        spans = pairwise(origins * index // count for index in range(count + 1))
+        return [(slice(*span), slice(first, first + most)) for span in spans for first in range(0, members, most)]
 
     def windows(self, offsets: Array, dtype: np.dtype, tile: Tile = (slice(None), slice(None))) -> Windows:
         origins = self.origins[tile[0]]
@@ -67,8 +70,6 @@ class Stretch:
         return Windows(self.steps[rows], values, origins.repeat(members), places)
 
 
-def tiles(origins: int, members: int, most: int) -> list[Tile]:
-    """Tiles of about equal size, with at most `most` forecasts. One that splits the members has a single origin."""
-    count = -(-origins // max(1, most // members))
-    edges = [origins * index // count for index in range(count + 1)]
-    return [(slice(*ends), slice(first, first + most)) for ends in pairwise(edges) for first in range(0, members, most)]
+def tile_size(width: int) -> int:
+    """How many forecasts of `width` values stay in cache or, of a wide field, repay a pass over the model."""
+    return max(_FEWEST_WINDOWS, _TILE // width)
