@@ -1,6 +1,6 @@
 """Table 1 and the posterior predictive plots of Wang and Xu's poster, "Bayesian Tensor on Tensor Regression".
 
-    python examples/reproduce_poster.py [--sets 20] [--cp-sets 4] [--figure poster_predictive.png]
+    python examples/reproduce_poster.py [--sets 20] [--cp-sets 20] [--figure poster_predictive.png]
 
 The CP column needs TensorLy (`pip install tensorly`). It all takes about a quarter of an hour.
 """
@@ -106,7 +106,7 @@ def predictive_figure() -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sets", type=int, default=20, help="data sets for each row of the table")
-    parser.add_argument("--cp-sets", type=int, default=4, help="the same for CP, which is the slowest; 0 leaves it out")
+    parser.add_argument("--cp-sets", type=int, default=20, help="the same for CP; 0 leaves it out")
     parser.add_argument("--figure", default="poster_predictive.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)  # the table counts these
