@@ -159,6 +159,16 @@ def test_chains_from_any_rank_find_a_high_one_whose_slices_are_long(rng):
     assert (np.median(model.posterior_["posterior"]["rank"].values, 1) == rank).all()
 
 
+def test_a_chain_is_not_left_in_a_mode_without_probability(rng, monkeypatch):
+    """At rank one, either of two components is a mode, and the weaker is thousands of nats less likely."""
+    x = rng.normal(size=(3000, 2, 2))
+    y = x * np.diag([1.0, 0.8]) + 0.1 * rng.normal(size=x.shape)
+    settings = {"rank": (1, 1, 1, 1), "noise": "iid", "chains": 8, "draws": 50}
+    assert fit(x, y, **settings).coef_[0, 0, 0, 0] == pytest.approx(1, abs=0.01)
+    monkeypatch.setattr(chain, "is_stranded", lambda *_: False)
+    assert fit(x, y, **settings).coef_[0, 0, 0, 0] < 0.9
+
+
 def test_the_rank_posterior_counts_the_draws(uninterrupted):
     table, ranks = uninterrupted.rank_posterior_, uninterrupted.posterior_["posterior"]["rank"].values
     assert tuple(table.iloc[0, :3]) == uninterrupted.rank_ == (1, 1, 1)

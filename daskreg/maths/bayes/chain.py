@@ -10,7 +10,7 @@ from daskreg.maths.bayes.canonical import identified_rank
 from daskreg.maths.bayes.draws import Draws
 from daskreg.maths.bayes.gibbs import sweep
 from daskreg.maths.bayes.model import State, TuckerProblem
-from daskreg.maths.bayes.starts import dispersed_start
+from daskreg.maths.bayes.starts import dispersed_start, is_stranded
 from daskreg.maths.bayes.statistics import aligned
 from daskreg.maths.bayes.units import Units
 from daskreg.maths.tensor import Array
@@ -79,13 +79,14 @@ class Sampler:
     def __call__(self, chain: int, span: range, previous: Segment | None) -> Segment:
         rng = np.random.default_rng([self.seed, chain + 1, span.start + self.warmup])
         state = dispersed_start(self.problem, self.pilot, chain, rng) if previous is None else previous.state
-        # Rounding follows the memory layout, which a checkpoint or a transfer may have changed.
-        state = State(state.core.copy(), tuple(f.copy() for f in state.factors), *state.variances)
+        state = _row_major(state)
         problem = replace(self.problem, statistics=aligned(self.problem.statistics))
         states, errors = [], []
         effort = 1.0 if span.start < min(0, _CLIMBING_SWEEPS - self.warmup) else _LATER_EFFORT
-        for _ in span:
+        for index in span:
             state, squared_error = sweep(state, problem, rng, effort)
+            if index == -(self.warmup // 2) < 0 and is_stranded(state, squared_error, self.pilot, problem):
+                state = _row_major(self.pilot)
             if span.start >= 0:
                 states.append(state)
                 errors.append(squared_error)
@@ -121,3 +122,8 @@ class Sampler:
         draws = Draws.join([r.draws[wanted[r.kept]] for r, wanted in zip(records, by_record, strict=True)])
         trace = {name: values.reshape(len(chains), self.draws, *values.shape[1:]) for name, values in trace.items()}
         return Record(trace, draws, kept.reshape(len(chains), -1), stride)
+
+
+def _row_major(state: State) -> State:
+    """Rounding follows the memory layout, which a checkpoint or a transfer may have changed."""
+    return State(state.core.copy(), tuple(factor.copy() for factor in state.factors), *state.variances)

@@ -11,7 +11,7 @@ from daskreg.maths.bayes.data import Data, by_mode
 from daskreg.maths.bayes.gibbs import sweep
 from daskreg.maths.bayes.long_run import independent_cells, long_run_noise, sample_worth
 from daskreg.maths.bayes.model import State, TuckerProblem
-from daskreg.maths.bayes.noise import cell_variances, estimate_noise
+from daskreg.maths.bayes.noise import ModeCovariance, cell_variances, estimate_noise
 from daskreg.maths.bayes.starts import generous_rank, spectral_start
 from daskreg.maths.bayes.statistics import RESOLUTION
 from daskreg.maths.bayes.units import Specification, Units, pose, standard_units
@@ -82,8 +82,12 @@ def refit(data: Data, specification: Specification, fit: PointFit) -> PointFit:
 
 
 def _generous_fit(data: Data, specification: Specification) -> PointFit:
-    """Cells may be in any units, which a Σ_E of variances alone evens out: first Y's, then the residuals'."""
-    units = standard_units(data, estimate_noise(by_mode(data.cell_squares), data.observations))
+    """Cells may be in any units, which a Σ_E of variances alone evens out: first Y's, then the residuals'.
+
+    A stated Σ_E says itself which components matter most, and so which a low rank should keep.
+    """
+    stated = specification.noise and tuple(ModeCovariance(mode.scales) for mode in specification.noise)
+    units = standard_units(data, stated or estimate_noise(by_mode(data.cell_squares), data.observations))
     problem = pose(data, specification, units)
     fit = PointFit(problem, units, spectral_start(problem, generous_rank(problem))).improved(0.5, 4)
     noise = specification.noise or estimate_noise(by_mode(data.residual_squares(fit.coefficient)), data.observations)

@@ -6,6 +6,7 @@ from math import prod, sqrt
 import numpy as np
 from numpy.random import Generator
 
+from daskreg.maths.bayes.ascent import ascend
 from daskreg.maths.bayes.conditionals import CoreDesign, Gram
 from daskreg.maths.bayes.gaussian import Gaussian
 from daskreg.maths.bayes.matrices import orthonormal
@@ -17,6 +18,7 @@ from daskreg.maths.tensor import Array, Shape
 # Pruning from here finds ranks more surely than growing from one, and the sweeps are still cheap.
 _GENEROUS_RANK = 8
 _LONGEST_GRAM, _SPARE_PROBES = 256, 32
+_CHANCE_DEVIANCE = 50
 
 
 def generous_rank(problem: TuckerProblem) -> Shape:
@@ -52,6 +54,19 @@ def dispersed_start(problem: TuckerProblem, pilot: State, chain: int, rng: Gener
         # Random directions, drawn towards the leading ones by one step of the power method.
         bases.append(orthonormal(mode_gram(cross, mode, orthonormal(rng.standard_normal(shape)))))
     return _start_from(problem, bases, lambda posterior: posterior.draw(rng))
+
+
+def is_stranded(state: State, squared_error: float, pilot: State, problem: TuckerProblem) -> bool:
+    """Whether a chain at the rank of the `pilot` fits so much worse that its mode can hold no probability.
+
+    Below the rank that the data have, each choice of components to leave out is a mode. A draw's deviance exceeds
+    that of its mode by about the number of parameters.
+    """
+    if state.rank != pilot.rank:
+        return False
+    parameters = state.core.size + sum(factor.size for factor in state.factors)
+    excess = squared_error / ascend(pilot, problem).state.noise_variance - problem.observations
+    return excess > 3 * parameters + _CHANCE_DEVIANCE
 
 
 def _start_from(problem: TuckerProblem, bases: list[Array], choose_core: Callable[[Gaussian], Array]) -> State:
