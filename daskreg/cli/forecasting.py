@@ -99,7 +99,7 @@ def forecast(
     as_json: Json = False,
 ) -> None:
     """Fit a forecaster to a series, and forecast from its end. Without --output, the forecast is printed."""
-    from daskreg.forecasting.forecaster import check_level
+    from daskreg.estimators.settings import check_level
     from daskreg.jobs.inputs import Fitted
     from daskreg.jobs.paths import check_apart, check_model_output
     from daskreg.jobs.predictions import with_bounds

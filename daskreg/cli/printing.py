@@ -29,7 +29,7 @@ def as_options(message: str) -> str:
 
 
 def report(facts: Mapping[str, Any], as_json: bool) -> None:
-    from daskreg.estimators.base import readable
+    from daskreg.estimators.describing import readable
 
     if as_json:
         # Through a round trip, so that NaN, which is not JSON, becomes null.

@@ -5,16 +5,17 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from daskreg.engine.mapping import map_rows
+from daskreg.estimators.describing import Described
 from daskreg.estimators.folds import make_folds
 from daskreg.estimators.labeled_moments import LabeledMoments, describe_data
 from daskreg.estimators.planning import Needs
 from daskreg.estimators.prediction import InputGaps, Predictor, r2_score
 from daskreg.estimators.problem import MISSING_CHOICES, Problem
-from daskreg.estimators.ranks import check_choice
+from daskreg.estimators.settings import check_choice
 from daskreg.labels.arrays import Data, Result
 from daskreg.labels.axes import Axes
 from daskreg.labels.layout import Layout
@@ -30,7 +31,7 @@ from daskreg.storage.store import Storable
 _POOR_PROJECTION = 0.5
 
 
-class Estimator(RegressorMixin, BaseEstimator, Storable):  # type: ignore[misc]
+class Estimator(RegressorMixin, Described, Storable):  # type: ignore[misc]
     """A subclass says what it `_needs` of the data and how to `_fit` it, and ends with `_adopt`.
 
     Attributes whose names end in an underscore are the fitted state, and are what `save` stores.
@@ -228,20 +229,3 @@ class Estimator(RegressorMixin, BaseEstimator, Storable):  # type: ignore[misc]
         self._fitted()
         facts = describe_data(self.n_samples_, self.x_layout_, self.y_layout_) | {"strategy": self.strategy_}
         return facts | ({"variance_kept": self.variance_kept_} if min(self.variance_kept_.values()) < 1 else {})
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        text: str = super().__repr__(N_CHAR_MAX)
-        if not self.__sklearn_is_fitted__():
-            return text
-        return "\n".join([text, *(f"  {name:<17}{value}" for name, value in readable(self.describe()).items())])
-
-
-def readable(facts: dict[str, Any]) -> dict[str, str]:
-    def show(value: object) -> str:
-        if isinstance(value, dict):
-            return ", ".join(f"{key}: {show(entry)}" for key, entry in value.items()) or "one value"
-        if isinstance(value, list | tuple):
-            return ", ".join(map(show, value))
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-    return {name.replace("_", " "): show(value) for name, value in facts.items()}

@@ -14,7 +14,7 @@ from daskreg.estimators.diagnostics import advice, choose_monitors, posterior_tr
 from daskreg.estimators.planning import Needs
 from daskreg.estimators.priors import NoiseSetting, Prior
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import InputRank, Rank, check_whole_number
+from daskreg.estimators.settings import InputRank, Rank, check_whole_number
 from daskreg.estimators.tucker import TuckerModel
 from daskreg.estimators.tucker_settings import Settings, tucker_modes
 from daskreg.estimators.tucker_space import TuckerSpace

@@ -15,7 +15,7 @@ from daskreg.estimators.linear import holrr_candidates
 from daskreg.estimators.low_rank import LowRankModel
 from daskreg.estimators.planning import Needs, choose_route
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import Penalty, Rank, candidate_values, check_choice, check_whole_number
+from daskreg.estimators.settings import Penalty, Rank, candidate_values, check_choice, check_whole_number
 from daskreg.estimators.strategies import checked_tally, output_modes
 from daskreg.estimators.survey import side_modes, survey
 from daskreg.labels.layout import Layout

@@ -10,7 +10,7 @@ from daskreg.estimators.labeled_moments import LabeledMoments
 from daskreg.estimators.low_rank import LowRankModel, mode_names
 from daskreg.estimators.planning import Needs, check_strategy
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import InputRank, Penalty, Rank, RankEntry, input_projection, rank_range, rank_ranges
+from daskreg.estimators.settings import InputRank, Penalty, Rank, RankEntry, input_projection, rank_range, rank_ranges
 from daskreg.estimators.strategies import add_samples, take_moments
 from daskreg.labels.arrays import Data
 from daskreg.labels.layout import Layout

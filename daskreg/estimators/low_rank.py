@@ -15,7 +15,7 @@ from daskreg.estimators.labeled_moments import LabeledMoments, checked_moments
 from daskreg.estimators.planning import Needs
 from daskreg.estimators.prediction import Predictor
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import Penalty, candidate_values, check_whole_number
+from daskreg.estimators.settings import Penalty, candidate_values, check_whole_number
 from daskreg.estimators.tuning import Choice, choose, variance_kept
 from daskreg.labels.arrays import Data, Result
 from daskreg.labels.axes import Axes

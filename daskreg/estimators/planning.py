@@ -12,7 +12,7 @@ from daskreg.errors import InputError, TooLargeError
 from daskreg.estimators.dual import HELD_BYTES
 from daskreg.estimators.footprint import Footprint, Pass, chunk_advice
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import InputRank, check_choice, within
+from daskreg.estimators.settings import InputRank, check_choice, within
 from daskreg.estimators.survey import Projection
 from daskreg.maths.tensor import Shape
 

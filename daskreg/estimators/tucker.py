@@ -13,7 +13,7 @@ from daskreg.estimators.planning import Needs, check_strategy
 from daskreg.estimators.prediction import Predictor
 from daskreg.estimators.priors import NoiseSetting, Prior
 from daskreg.estimators.problem import Problem
-from daskreg.estimators.ranks import InputRank, Rank, check_whole_number, input_projection
+from daskreg.estimators.settings import InputRank, Rank, check_whole_number, input_projection
 from daskreg.estimators.strategies import take_moments
 from daskreg.estimators.tucker_gaps import impute, with_measured_noise
 from daskreg.estimators.tucker_intervals import IntervalModel

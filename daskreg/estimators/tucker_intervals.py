@@ -2,16 +2,14 @@
 
 from functools import partial
 from math import prod
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from daskreg.engine.mapping import map_rows
-from daskreg.errors import InputError
 from daskreg.estimators.base import Estimator
 from daskreg.estimators.prediction import InputGaps, Predictor
-from daskreg.estimators.ranks import check_whole_number
+from daskreg.estimators.settings import check_level, check_whole_number
 from daskreg.labels.arrays import Data, Result
 from daskreg.labels.axes import Axes
 from daskreg.maths.bayes.predictive import Predictive
@@ -41,7 +39,7 @@ class IntervalModel(Estimator):
         Without `noise` they are a credible interval for the prediction itself. Lazy if `X` is.
         """
         regression, predictive = self._fitted(), self.predictive_
-        predictor, times = Predictor(regression, self.input_gaps()), predictive.quantile(_checked_level(level))
+        predictor, times = Predictor(regression, self.input_gaps()), predictive.quantile(check_level(level))
         x, samples = self.x_layout_.read(X)
         if not noise or predictive.series is None or len(regression.tucker.core) > _FEW_COMPONENTS:
             function = partial(_bounds, predictor, predictive, times, noise)
@@ -87,7 +85,7 @@ class IntervalModel(Estimator):
         axes, predictive = self.input_axes(), self.predictive_
         cells = np.arange(prod(axes.shape)).reshape(axes.shape)
         bounds: Any = map_rows(
-            partial(predictive.coefficient_interval, level=_checked_level(level)),
+            partial(predictive.coefficient_interval, level=check_level(level)),
             [da.from_array(cells, -1) if self.y_layout_.labeled and axes.coords is not None else cells],
             (2, *self.y_layout_.shape),
             sample_axes=len(axes.dims),
@@ -101,12 +99,6 @@ class IntervalModel(Estimator):
         self._fitted()
         layout = self.y_layout_
         return layout.wrap(self.predictive_.noise_std.reshape(layout.shape), Axes.none(layout.labeled))
-
-
-def _checked_level(level: object) -> float:
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise InputError(f"level must be a probability between 0 and 1, such as 0.95, not {level!r}.")
-    return float(level)
 
 
 def _std(gaps: InputGaps, predictive: Predictive, noise: bool, x: Array, out: Array | None = None) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from daskreg.engine.threads import blas_threads
 from daskreg.estimators.priors import NoiseSetting, Prior
-from daskreg.estimators.ranks import InputRank, Rank
+from daskreg.estimators.settings import InputRank, Rank
 from daskreg.estimators.tucker import TuckerModel
 from daskreg.estimators.tucker_space import TuckerSpace
 from daskreg.maths.bayes.canonical import identified_rank, principal_form

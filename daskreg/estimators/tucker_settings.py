@@ -6,7 +6,7 @@ import numpy as np
 
 from daskreg.errors import InputError, TooLargeError
 from daskreg.estimators.priors import NoiseSetting, Prior, by_mode, check_prior, checked_covariance, stated_normal
-from daskreg.estimators.ranks import Rank, check_choice, rank_ranges, within
+from daskreg.estimators.settings import Rank, check_choice, rank_ranges, within
 from daskreg.labels.axes import Axes
 from daskreg.labels.layout import Layout
 from daskreg.maths.bayes.model import InverseGamma

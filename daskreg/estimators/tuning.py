@@ -6,7 +6,7 @@ from math import prod
 from daskreg.engine.threads import thread_map
 from daskreg.errors import InputError
 from daskreg.estimators.fit_space import FitSpace
-from daskreg.estimators.ranks import within
+from daskreg.estimators.settings import within
 from daskreg.maths.holrr import output_factor
 from daskreg.maths.moments import Moments
 from daskreg.maths.search import Search, search

@@ -10,10 +10,10 @@ import xarray as xr
 from sklearn.base import clone
 
 from daskreg.errors import InputError
-from daskreg.estimators.ranks import check_whole_number
+from daskreg.estimators.settings import check_level, check_whole_number
 from daskreg.forecasting.baselines import Baselines
 from daskreg.forecasting.clock import show
-from daskreg.forecasting.forecaster import Forecaster, check_level
+from daskreg.forecasting.forecaster import Forecaster
 from daskreg.forecasting.results import SYSTEMS, Backtest
 from daskreg.forecasting.scoring import score
 from daskreg.forecasting.series import Series

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from daskreg.errors import InputError, TooLargeError
-from daskreg.estimators.ranks import rank_range
+from daskreg.estimators.settings import rank_range
 from daskreg.forecasting.series import Schema
 from daskreg.labels.axes import Axes
 from daskreg.labels.layout import Layout

@@ -1,19 +1,18 @@
 """Dated forecasts and intervals from one data set with a time axis."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from daskreg.errors import InputError
-from daskreg.estimators.base import Estimator, readable
+from daskreg.estimators.base import Estimator
+from daskreg.estimators.describing import Described
 from daskreg.estimators.linear import HOLRR
 from daskreg.estimators.problem import MISSING_CHOICES
-from daskreg.estimators.ranks import check_choice, check_whole_number
+from daskreg.estimators.settings import check_choice, check_level, check_whole_number
 from daskreg.forecasting.calibration import Fit, calibrate
 from daskreg.forecasting.compression import Plan
 from daskreg.forecasting.predicting import predict
@@ -30,7 +29,7 @@ from daskreg.maths.tensor import Array
 from daskreg.storage.store import Storable
 
 
-class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
+class Forecaster(Described, Storable):
     """Forecast = seasonal cycle + trend + each cell's persistence + `model` on the rest.
 
     Each term is shrunk by how well it forecast the later part of the record from the earlier part.
@@ -208,15 +207,3 @@ class Forecaster(BaseEstimator, Storable):  # type: ignore[misc]
             facts |= {"model": type(self.model_).__name__, "samples": model["samples"], "inputs": model["inputs"]}
             facts |= {name: model[name] for name in ("rank", "ridge", "gamma") if name in model}
         return facts
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        text: str = super().__repr__(N_CHAR_MAX)
-        if not self.__sklearn_is_fitted__():
-            return text
-        return "\n".join([text, *(f"  {name:<17}{value}" for name, value in readable(self.describe()).items())])
-
-
-def check_level(level: float) -> float:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, as 0.9 does, not {level!r}.")
-    return level

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskreg.estimators.ranks import check_choice
+from daskreg.estimators.settings import check_choice
 from daskreg.forecasting.baselines import BASELINES
 from daskreg.forecasting.clock import show
 from daskreg.forecasting.forecaster import Forecaster

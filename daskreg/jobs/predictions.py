@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import daskreg
 from daskreg.errors import InputError
+from daskreg.estimators.settings import check_level
 from daskreg.jobs.provenance import data_fingerprint
 from daskreg.labels.arrays import Labeled
 from daskreg.labels.layout import Layout
@@ -59,8 +60,8 @@ def prediction_identity(model: Any, x: Labeled, interval: float | None, dtype: s
 def check_interval(model: Any, interval: float | None) -> None:
     if interval is not None and not (hasattr(model, "predict_interval") or hasattr(model, "forecast_interval")):
         raise InputError(f"A {type(model).__name__} gives no intervals. Fit tucker-map or bayesian-tucker for them.")
-    if interval is not None and not 0 < interval < 1:
-        raise InputError(f"An interval's level must lie between 0 and 1, as 0.95 does, not {interval:g}.")
+    if interval is not None:
+        check_level(interval)
 
 
 def prediction_size(model: Any, x: xr.Dataset) -> int:

@@ -39,7 +39,7 @@ class _Trials:
             batch = slice(start, start + step + 1)
             inverse = penalised_inverse(self.past, cycle.penalty(smoothings[batch], self.past, self.longest))
             errors = (inverse * (self.future @ inverse @ self.past_past - 2 * self.past_future.mT)).sum((2, 3))
-            np.add.at(totals[batch], (slice(None), self.span, self.variable), errors)
+            np.add.at(totals[batch].transpose(1, 2, 0), (self.span, self.variable), errors.T)
         return totals
 
 

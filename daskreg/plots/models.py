@@ -112,7 +112,7 @@ def traces(model: Any, *, figure: Figure | None = None) -> Figure:
     figure, panels = drawing.panels(len(draws), figure, (4.0, 2.2))
     for panel, (name, values) in zip(panels, draws.items(), strict=True):
         for number, chain in enumerate(values.transpose("chain", "draw")):
-            panel.plot(chain, linewidth=0.7, alpha=0.75, label=f"chain {number + 1}")
+            panel.plot(chain, linewidth=0.7, alpha=0.75, label=f"chain {number}")
         if values.dtype.kind in "iu":
             panel.set_ylim(values.min() - 1, values.max() + 1)
             panel.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import daskreg
-from daskreg.estimators.base import readable
+from daskreg.estimators.describing import readable
 from daskreg.forecasting.clock import show
 from daskreg.forecasting.forecaster import Forecaster
 from daskreg.forecasting.results import Backtest

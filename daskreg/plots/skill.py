@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from daskreg.estimators.ranks import check_choice
+from daskreg.estimators.settings import check_choice
 from daskreg.forecasting.results import IN_DATA_UNITS, METRICS, SYSTEMS, Backtest
 from daskreg.forecasting.series import LEAD
 from daskreg.plots import drawing, picking

@@ -270,7 +270,7 @@ def test_impossible_requests_name_their_cause():
     x, y, *_ = simulate(samples=20)
     with pytest.raises(InputError, match="same in every sample"):
         dr.TuckerMAP().fit(x, 0 * y)
-    with pytest.raises(InputError, match=r"such as 0\.95"):
+    with pytest.raises(InputError, match="between 0 and 1"):
         dr.TuckerMAP(RANK).fit(x, y).predict_interval(x, 95)
     for method in "predict_interval", "predict_std", "sample_predictive":
         with pytest.raises(ValueError, match="not fitted"):

@@ -1,4 +1,4 @@
-"""Reading the user's `rank` and `ridge` settings."""
+"""Reading the user's settings: ranks, ridges, counts and choices."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -95,3 +95,9 @@ def check_whole_number(value: object, name: str, lowest: int) -> None:
 def check_choice(value: object, name: str, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_level(level: object) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"An interval's level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    return float(level)
