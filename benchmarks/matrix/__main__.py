@@ -12,14 +12,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from dask.system import CPU_COUNT
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import local_cluster, print_table, race, scratch
 from benchmarks.matrix.cells import by_command, in_memory, on_cluster
 from benchmarks.matrix.entrants import SIZES, entrants, open_store
 
 INTERFACES = ("numpy", "xarray", "cluster", "command")
-_SIDE = 1500
+_SIDE = 1200
 
 
 class Timing(NamedTuple):
@@ -33,7 +35,7 @@ class Timing(NamedTuple):
         return self.lead >= (0.5 if size == "tiny" else 2) or self.excess <= 1.25
 
     def text(self, size):
-        time = f"{_rounded(1000 * self.seconds)} ms" if self.seconds < 1 else f"{_rounded(self.seconds)} s"
+        time = f"{_rounded(1000 * self.seconds)} ms" if self.seconds < 0.995 else f"{_rounded(self.seconds)} s"
         text = f"{time} / {_rounded(self.lead)} / {_rounded(self.excess)}"
         return text if self.meets_aim(size) else f"**{text}**"
 
@@ -42,12 +44,16 @@ def _rounded(value):
     return f"{float(f'{value:.{3 if 1 < value < 2 else 2}g}'):,g}"
 
 
+def peak_flops():
+    """One core's rate times the cores, which BLAS's own threads often fall far short of. The machine's speed drifts."""
+    left, right, product = np.ones((3, _SIDE, _SIDE))
+    with threadpool_limits(1):
+        return CPU_COUNT * 2 * _SIDE**3 / race({"peak": partial(np.matmul, left, right, out=product)})["peak"]
+
+
 def measure(cell, rounds):
     times = race({"ours": cell.ours, **cell.peers, "moving": cell.moving}, rounds, patience=2.5)
-    # The machine's speed drifts, so the peak is taken again for each cell.
-    left, right, product = np.ones((3, _SIDE, _SIDE))
-    peak = 2 * _SIDE**3 / race({"peak": partial(np.matmul, left, right, out=product)})["peak"]
-    ours, floor = times.pop("ours"), times.pop("moving") + cell.flops / peak
+    ours, floor = times.pop("ours"), times.pop("moving") + cell.flops / peak_flops()
     peer = min(times, key=times.get)
     return Timing(ours, peer, times[peer] / ours, ours / floor)
 
