@@ -129,10 +129,12 @@ def test_samples_that_repeat_each_other_count_for_less():
     assert 0.7 < ratio < 1.2  # Taken as independent, they would give 1 / √5.
 
 
-@pytest.mark.parametrize("samples", [60, 3000])
-def test_intervals_match_the_simulated_outputs(samples):
+@pytest.mark.parametrize("samples", [120, 3000])
+def test_intervals_match_the_simulated_outputs(samples, monkeypatch):
+    if samples == 120:  # the long way, which must not be left to the processor's rounding
+        monkeypatch.setattr("daskreg.maths.bayes.leverage._MOST_FEATURES", 0)
     x, y, x_new, *_ = simulate(samples)
-    model = quick_bayes(rank=RANK, draws=150).fit(x, y)
+    model = quick_bayes(rank=RANK, draws=400).fit(x, y)
     assert (model.predictive_.leverage is not None) == (samples == 3000)
     quantiles = np.quantile(model.sample_predictive(3 * x_new[:4], 5000), [0.1, 0.9], axis=0)
     np.testing.assert_allclose(quantiles, model.predict_interval(3 * x_new[:4], 0.8), atol=0.08)
