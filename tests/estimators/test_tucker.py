@@ -287,8 +287,10 @@ def test_a_long_mode_does_not_inflate_the_rank(rng):
     )
 
 
-def test_noise_in_a_few_patterns_is_not_fitted_from_wide_inputs(rng):
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_in_a_few_patterns_is_not_fitted_from_wide_inputs(seed):
     """Y has nothing to do with X, but the input factors have enough entries to match its patterns exactly."""
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(540, 16, 18))
     y = np.tensordot(rng.normal(size=(540, 2)), rng.normal(size=(2, 6, 7)), 1) + 0.05 * rng.normal(size=(540, 6, 7))
     model = dr.TuckerMAP().fit(x[:40], y[:40])

@@ -61,7 +61,8 @@ def ascend(state: State, problem: TuckerProblem, step: RankStep | None = None) -
         # The variances maximise the evidence with the core integrated out (MacKay, 1992).
         determined = core.size - float((1 / posterior.precisions).sum()) / core_variance
         core_variance = prior.core_variance.updated(determined, core_squares).mode()
-    noise_variance = prior.noise_variance.updated(problem.observations - determined, squared_error).mode()
+    # Correlated observations are discounted, so they can be fewer than the entries that they determine.
+    noise_variance = prior.noise_variance.updated(max(problem.observations - determined, 1), squared_error).mode()
     return Estimate(State(core, factors, noise_variance, core_variance), score)
 
 
