@@ -1,6 +1,6 @@
 """Symmetric eigenproblems and factorisations, robust to rank deficiency and to mixed units."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -38,9 +38,11 @@ def gram_eigenpairs(gram: Array, probe: Array | None, count: int) -> tuple[Array
     return values, basis @ vectors
 
 
-@dataclass(frozen=True)
-class Spectrum:
-    """All the eigenpairs of Sxx, in whose basis every ridge is diagonal."""
+class Spectrum(NamedTuple):
+    """Ascending eigenvalues of a Gram matrix, and the eigenvectors, as columns, in which every ridge is diagonal.
+
+    `of` gives them all. A sampler's design may leave out those of eigenvalue zero.
+    """
 
     values: Array
     vectors: Array

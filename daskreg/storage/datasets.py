@@ -22,6 +22,7 @@ from daskreg.labels.selection import select_labels, select_variables, selected_d
 from daskreg.labels.table_files import TABLE_SUFFIXES
 from daskreg.labels.tables import read_table
 from daskreg.storage.replacing import Location, is_zarr, locate, zarr_store
+from daskreg.storage.store import is_model
 
 _CHUNK_BYTES = 32 << 20
 _Files = Sequence[tuple[object, xr.Dataset]]
@@ -50,10 +51,7 @@ def holds_data(location: str) -> bool:
     with storage_errors(f"read {path}"):
         if not filesystem.isdir(path):
             return has_magic(path) or bool(filesystem.exists(path))
-        root = f"{path}/zarr.json"
-        return (
-            b"daskreg_format" not in filesystem.cat_file(root) if filesystem.exists(root) else is_zarr(filesystem, path)
-        )
+        return is_zarr(filesystem, path) and not is_model(filesystem, path)
 
 
 def _only(variables: Sequence[str], table: Mapping[str, Any] | None) -> Mapping[str, Any]:

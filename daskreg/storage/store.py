@@ -62,7 +62,7 @@ def check_model_path(path: Location, overwrite: bool) -> None:
     with storage_errors(f"reach {folder}"):
         if not filesystem.exists(folder) or is_half_moved(filesystem, folder):
             return
-        replaceable = _is_replaceable(filesystem, folder)
+        replaceable = is_model(filesystem, folder) or (filesystem.isdir(folder) and not filesystem.ls(folder))
     if not replaceable:
         raise StorageError(f"{folder} exists and is not a daskreg model, so it is left alone. Choose another path.")
     if not overwrite:
@@ -88,10 +88,10 @@ def _omitted(moments: bool) -> frozenset[str]:
     return frozenset(() if moments else ("moments_",))
 
 
-def _is_replaceable(filesystem: AbstractFileSystem, folder: str) -> bool:
-    if filesystem.isfile(f"{folder}/{METADATA}"):
-        return b'"daskreg_format"' in filesystem.cat_file(f"{folder}/{METADATA}")
-    return bool(filesystem.isdir(folder) and not filesystem.ls(folder))
+def is_model(filesystem: AbstractFileSystem, folder: str) -> bool:
+    """Whether `folder` was written by `save`, even if it has been damaged since."""
+    root = f"{folder}/{METADATA}"
+    return bool(filesystem.isfile(root)) and b'"daskreg_format"' in filesystem.cat_file(root)
 
 
 def _checksum(content: bytes | memoryview) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from daskreg.maths.tensor import Array
 
 METADATA = "zarr.json"
+CHUNK_KEYS = {"name": "default", "configuration": {"separator": "."}}
 _CHUNK_BYTES = 64 << 20
 _TIMES = {"M": "datetime64", "m": "timedelta64"}
 _TEXT = "fixed_length_utf32"
@@ -39,9 +40,13 @@ def array_metadata(array: Array, dims: Sequence[str]) -> Metadata:
         "data_type": _data_type(array.dtype),
         "fill_value": {"b": False, "U": ""}.get(array.dtype.kind, 0),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "chunk_key_encoding": CHUNK_KEYS,
         "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
     }
+
+
+def chunk_name(position: Sequence[int]) -> str:
+    return ".".join(["c", *map(str, position)])
 
 
 def chunk_files(array: Array, metadata: Metadata) -> dict[str, memoryview]:
@@ -68,9 +73,9 @@ def _chunk_rows(metadata: Metadata) -> int:
 def _chunk_names(metadata: Metadata) -> list[str]:
     shape = metadata["shape"]
     if not shape:
-        return ["c"]
+        return [chunk_name(())]
     count = -(-shape[0] // _chunk_rows(metadata)) if all(shape) else 0
-    return [f"c.{number}{'.0' * (len(shape) - 1)}" for number in range(count)]
+    return [chunk_name((number, *[0] * (len(shape) - 1))) for number in range(count)]
 
 
 def _data_type(dtype: np.dtype) -> str | Metadata:

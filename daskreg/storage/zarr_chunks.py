@@ -12,7 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskreg.maths.buffers import contiguous
 from daskreg.maths.tensor import Array, Shape
-from daskreg.storage.zarr_arrays import METADATA
+from daskreg.storage.zarr_arrays import CHUNK_KEYS, METADATA, chunk_name
 
 _TRIAL_BYTES, _WORTHWHILE = 1 << 18, 0.8
 
@@ -29,8 +29,8 @@ class ChunkFiles:
         """What xarray must be told to describe these files."""
         from zarr.codecs import BloscCodec
 
-        keys = {"name": "default", "configuration": {"separator": "."}}
-        return {"chunks": self.chunks, "compressors": [BloscCodec(cname="lz4", clevel=1)], "chunk_key_encoding": keys}
+        codec = BloscCodec(cname="lz4", clevel=1)
+        return {"chunks": self.chunks, "compressors": [codec], "chunk_key_encoding": dict(CHUNK_KEYS)}
 
     def __str__(self) -> str:
         return self.folder
@@ -38,7 +38,7 @@ class ChunkFiles:
     def __call__(self, position: Shape, values: Array) -> None:
         if values.shape != self.chunks:
             values = np.pad(values, [(0, whole - size) for whole, size in zip(self.chunks, values.shape, strict=True)])
-        path, pieces = f"{self.folder}/{_name(position)}", _blosc_frame(contiguous(values).reshape(-1))
+        path, pieces = f"{self.folder}/{chunk_name(position)}", _blosc_frame(contiguous(values).reshape(-1))
         if isinstance(self.filesystem, LocalFileSystem):
             with (staged := Path(f"{path}.{uuid.uuid4().hex}")).open("wb") as file:
                 file.writelines(pieces)
@@ -51,14 +51,10 @@ class ChunkFiles:
         self.filesystem.invalidate_cache()
         found = self.filesystem.ls(self.folder, detail=True) if self.filesystem.exists(self.folder) else []
         sizes = {entry["name"].rpartition("/")[2]: entry["size"] for entry in found}
-        positions = {_name(position): position for position in np.ndindex(grid)}
+        positions = {chunk_name(position): position for position in np.ndindex(grid)}
         # A machine that loses power can leave a file with its name but no contents.
         written = {position for name, position in positions.items() if sizes.get(name)}
         return written, [f"{self.folder}/{name}" for name in sizes.keys() - positions.keys() - {METADATA}]
-
-
-def _name(position: Shape) -> str:
-    return ".".join(["c", *map(str, position)])
 
 
 def _blosc_frame(values: Array) -> list[bytes | memoryview]:

@@ -12,9 +12,10 @@ from math import prod
 import numpy as np
 
 from daskreg.maths.bayes.gaussian import CanonicalNormal, DenseGaussian, Gaussian, KroneckerGaussian
-from daskreg.maths.bayes.matrices import Spectrum, kronecker, spectrum, times_kronecker
+from daskreg.maths.bayes.matrices import kronecker, spectrum, times_kronecker
 from daskreg.maths.bayes.model import State, TuckerProblem
 from daskreg.maths.bayes.statistics import RESOLUTION, Statistics, project_modes
+from daskreg.maths.linalg import Spectrum
 from daskreg.maths.tensor import Array, fold, unfold
 
 

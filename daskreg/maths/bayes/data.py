@@ -9,9 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from daskreg.maths.bayes.draws import Draws
-from daskreg.maths.bayes.matrices import Spectrum, kronecker
+from daskreg.maths.bayes.matrices import kronecker
 from daskreg.maths.bayes.noise import Noise, cell_variances, estimate_noise, whiten
 from daskreg.maths.bayes.statistics import RESOLUTION, Rows, Statistics
+from daskreg.maths.linalg import Spectrum
 from daskreg.maths.moments import Moments
 from daskreg.maths.tensor import Array, Tucker, mode_products, unfold
 

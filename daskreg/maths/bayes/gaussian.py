@@ -11,14 +11,8 @@ from math import log, sqrt
 import numpy as np
 from numpy.random import Generator
 
-from daskreg.maths.bayes.matrices import (
-    Spectrum,
-    add_to_diagonal,
-    cholesky,
-    kronecker_values,
-    solve_lower,
-    times_kronecker,
-)
+from daskreg.maths.bayes.matrices import add_to_diagonal, cholesky, kronecker_values, solve_lower, times_kronecker
+from daskreg.maths.linalg import Spectrum
 from daskreg.maths.tensor import Array, Shape
 
 

@@ -4,19 +4,12 @@ That is why LAPACK is called directly, and why a sweep says `a.dot(b)`, which ta
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from daskreg.maths.linalg import Spectrum
 from daskreg.maths.tensor import Array
-
-
-class Spectrum(NamedTuple):
-    """Ascending eigenvalues, and eigenvectors as columns. Those of eigenvalue zero may be left out."""
-
-    values: Array
-    vectors: Array
 
 
 def spectrum(gram: Array) -> Spectrum:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from daskreg.maths.bayes.gaussian import CanonicalNormal
-from daskreg.maths.bayes.matrices import Spectrum
 from daskreg.maths.bayes.statistics import Statistics
+from daskreg.maths.linalg import Spectrum
 from daskreg.maths.tensor import Array, Shape
 
 

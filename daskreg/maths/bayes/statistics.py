@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 from numpy.random import Generator
 
-from daskreg.maths.bayes.matrices import Spectrum, add_to_diagonal, cholesky, kronecker, spectrum
-from daskreg.maths.linalg import positive_eigenpairs
+from daskreg.maths.bayes.matrices import add_to_diagonal, cholesky, kronecker, spectrum
+from daskreg.maths.linalg import Spectrum, positive_eigenpairs
 from daskreg.maths.tensor import Array, Shape, mode_product
 
 Factors = Sequence[Array]
